@@ -1,0 +1,1 @@
+"""Probability distributions as maps from standard normal coordinates, with their densities."""

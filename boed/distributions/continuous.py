@@ -1,0 +1,332 @@
+"""Continuous families of one variable."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from boed.arrays import Array, varies
+from boed.distributions.base import (
+    LOG_ROOT_TWO_PI,
+    ONE,
+    Distribution,
+    MatrixForm,
+    Rule,
+    Score,
+    finite,
+    positive,
+    within,
+)
+from boed.distributions.quantiles import by_tail, tabulated
+
+_TINY = 1e-300
+_WALL = 1e-4  # share of a uniform's width within which its guide stops being a log barrier
+
+
+@dataclass(frozen=True, eq=False)
+class Normal(Distribution):
+    mean: Array
+    sd: Array
+
+    def rules(self) -> list[Rule]:
+        return [finite("mean", self.mean), positive("sd", self.sd)]
+
+    def from_normal(self, z: Array) -> Array:
+        return self.mean + self.sd * z
+
+    def log_prob(self, x: Array) -> Array:
+        result = (x - self.mean) / self.sd
+        np.square(result, out=result)
+        result *= -0.5
+        result -= np.log(self.sd) + LOG_ROOT_TWO_PI
+        return result
+
+    def matrix_form(self, x: Array) -> MatrixForm:
+        # Centring keeps a large common offset out of the products, where it would cancel badly.
+        centre = np.sort(x[..., :15], axis=-1)[..., [min(x.shape[-1], 15) // 2]]
+        reading, mean, precision = x - centre, self.mean - centre, self.sd**-2
+        pull = mean * precision
+        rest = -0.5 * mean * pull - (np.log(self.sd) + LOG_ROOT_TWO_PI)
+        return [(reading * reading, -0.5 * precision), (reading, pull), (ONE, rest)]
+
+    def log_cdf(self, x: Array) -> Array:
+        return special.log_ndtr((x - self.mean) / self.sd)
+
+    def log_sf(self, x: Array) -> Array:
+        return special.log_ndtr((self.mean - x) / self.sd)
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return [self.mean, self.sd]
+
+    def scores(self, x: Array) -> list[Score]:
+        inverse = 1 / self.sd
+        residual, precision = (x - self.mean) * inverse, inverse * inverse
+        return [
+            Score(residual * inverse, precision),
+            Score((residual * residual - 1) * inverse, 2 * precision),
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Exponentiated(Distribution):
+    """The exponential of another variable: the lognormal and the loguniform."""
+
+    log: Distribution
+
+    def rules(self) -> list[Rule]:
+        return [rule._replace(argument=f"{rule.argument} of the log") for rule in self.log.rules()]
+
+    def from_normal(self, z: Array) -> Array:
+        return np.exp(self.log.from_normal(z))
+
+    def log_prob(self, x: Array) -> Array:
+        return within(x > 0, self.log.log_prob(np.log(x)) - np.log(x))
+
+    def matrix_form(self, x: Array) -> MatrixForm | None:
+        pairs = self.log.matrix_form(np.log(x))
+        return pairs and [*pairs, (-np.log(x), ONE)]
+
+    def log_cdf(self, x: Array) -> Array:
+        return self.log.log_cdf(np.log(np.maximum(x, 0)))
+
+    def log_sf(self, x: Array) -> Array:
+        return self.log.log_sf(np.log(np.maximum(x, 0)))
+
+    def guide(self, x: Array) -> Array:
+        return self.log.guide(np.log(x)) - np.log(x)
+
+    def coordinates(self, x: Array) -> list[Array] | None:
+        return self.log.coordinates(np.log(x))
+
+    def scores(self, x: Array) -> list[Score]:
+        return self.log.scores(np.log(x))
+
+
+@dataclass(frozen=True, eq=False)
+class HalfNormal(Distribution):
+    sd: Array
+
+    def rules(self) -> list[Rule]:
+        return [positive("sd", self.sd)]
+
+    def from_normal(self, z: Array) -> Array:
+        return self.sd * np.exp(tabulated(_log_half_normal_quantile, z))
+
+    def matrix_form(self, x: Array) -> MatrixForm:
+        constant = within(x >= 0, ONE * (np.log(2) - LOG_ROOT_TWO_PI))
+        return [(x * x, -0.5 / self.sd**2), (ONE, -np.log(self.sd)), (constant, ONE)]
+
+    def log_cdf(self, x: Array) -> Array:
+        return np.log(special.erf(np.maximum(x, 0) / self.sd / np.sqrt(2)))
+
+    def log_sf(self, x: Array) -> Array:
+        return np.log(2) + special.log_ndtr(-np.maximum(x, 0) / self.sd)
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return [np.log(self.sd)]
+
+    def scores(self, x: Array) -> list[Score]:
+        return [Score((x / self.sd) ** 2 - 1, 2 * ONE)]
+
+
+def _log_half_normal_quantile(z: Array) -> Array:
+    return np.log(np.sqrt(2) * by_tail(z, special.erfinv, special.erfcinv))
+
+
+@dataclass(frozen=True, eq=False)
+class StudentT(Distribution):
+    df: Array
+    loc: Array
+    scale: Array
+
+    def rules(self) -> list[Rule]:
+        return [positive("df", self.df), finite("loc", self.loc), positive("scale", self.scale)]
+
+    def from_normal(self, z: Array) -> Array:
+        return self.loc + self.scale * np.sinh(tabulated(_arcsinh_t_quantile, z, self.df))
+
+    def log_prob(self, x: Array) -> Array:
+        width = self.scale * np.sqrt(self.df)
+        constant = special.betaln(self.df / 2, 0.5) + np.log(width)
+        return -(self.df + 1) / 2 * np.log(1 + np.square((x - self.loc) / width)) - constant
+
+    def log_cdf(self, x: Array) -> Array:
+        return np.log(special.stdtr(self.df, (x - self.loc) / self.scale))
+
+    def log_sf(self, x: Array) -> Array:
+        return np.log(special.stdtr(self.df, (self.loc - x) / self.scale))
+
+    def coordinates(self, x: Array) -> list[Array] | None:
+        return None if varies(self.df) else [self.loc, np.log(self.scale)]
+
+    def scores(self, x: Array) -> list[Score]:
+        residual = (x - self.loc) / self.scale
+        trust = (self.df + 1) / (self.df + residual**2)  # an outlier says little about the centre
+        efficiency = (self.df + 1) / (self.df + 3)
+        return [
+            Score(trust * residual / self.scale, trust * efficiency / self.scale**2),
+            Score(trust * residual**2 - 1, 2 * self.df / (self.df + 3)),
+        ]
+
+
+def _arcsinh_t_quantile(z: Array, df: Array) -> Array:
+    return -np.sign(z) * np.arcsinh(special.stdtrit(df, special.ndtr(-np.abs(z))))
+
+
+@dataclass(frozen=True, eq=False)
+class Laplace(Distribution):
+    loc: Array
+    scale: Array
+
+    def rules(self) -> list[Rule]:
+        return [finite("loc", self.loc), positive("scale", self.scale)]
+
+    def from_normal(self, z: Array) -> Array:
+        return self.loc - self.scale * np.sign(z) * (np.log(2) + special.log_ndtr(-np.abs(z)))
+
+    def log_prob(self, x: Array) -> Array:
+        return -np.abs(x - self.loc) / self.scale - np.log(2 * self.scale)
+
+    def log_cdf(self, x: Array) -> Array:
+        residual = (x - self.loc) / self.scale
+        return np.where(residual < 0, residual - np.log(2), np.log1p(-np.exp(-abs(residual)) / 2))
+
+    def log_sf(self, x: Array) -> Array:
+        return Laplace(-self.loc, self.scale).log_cdf(-x)
+
+    def guide(self, x: Array) -> Array:
+        # Rounding the kink lets scoring steps settle.
+        return -np.hypot((x - self.loc) / self.scale, 0.5) - np.log(2 * self.scale)
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return [self.loc, np.log(self.scale)]
+
+    def scores(self, x: Array) -> list[Score]:
+        residual = (x - self.loc) / self.scale
+        trust = 1 / np.hypot(residual, 0.5)
+        return [
+            Score(trust * residual / self.scale, 0.7 * trust / self.scale**2),
+            Score(trust * residual**2 - 1, ONE),
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Uniform(Distribution):
+    low: Array
+    high: Array
+
+    def rules(self) -> list[Rule]:
+        return [finite("low", self.low), positive("high - low", self.high - self.low)]
+
+    def from_normal(self, z: Array) -> Array:
+        return np.minimum(self.low + (self.high - self.low) * special.ndtr(z), self.high)
+
+    def log_prob(self, x: Array) -> Array:
+        return np.where((x >= self.low) & (x <= self.high), -np.log(self.high - self.low), -np.inf)
+
+    def log_cdf(self, x: Array) -> Array:
+        return np.log(np.clip((x - self.low) / (self.high - self.low), 0, 1))
+
+    def log_sf(self, x: Array) -> Array:
+        return np.log(np.clip((self.high - x) / (self.high - self.low), 0, 1))
+
+    def guide(self, x: Array) -> Array:
+        walls = sum(barrier(slack) for slack in self.coordinates(x)[:2])
+        return walls - np.log(self.high - self.low)
+
+    def coordinates(self, x: Array) -> list[Array]:
+        width = self.high - self.low
+        return [(x - self.low) / width, (self.high - x) / width, np.log(width)]
+
+    def scores(self, x: Array) -> list[Score]:
+        return [*map(barrier_score, self.coordinates(x)[:2]), Score(-ONE, 0 * ONE)]
+
+
+def barrier(slack: Array) -> Array:
+    """A log barrier, continued as a parabola past the wall so that it can be climbed from outside.
+
+    Its peak and curvature give the centre and shape of the region that the walls enclose.
+    """
+    past = np.minimum(slack / _WALL - 1, 0)
+    return np.log(np.maximum(slack, _WALL)) + past - past**2 / 2
+
+
+def barrier_score(slack: Array) -> Score:
+    inverse = 1 / np.maximum(slack, _WALL)
+    return Score(inverse * (1 - np.minimum(slack / _WALL - 1, 0)), inverse**2)
+
+
+@dataclass(frozen=True, eq=False)
+class Gamma(Distribution):
+    concentration: Array
+    rate: Array
+
+    def rules(self) -> list[Rule]:
+        return [positive("shape", self.concentration), positive("rate", self.rate)]
+
+    def from_normal(self, z: Array) -> Array:
+        return np.exp(tabulated(log_gamma_quantile, z, self.concentration)) / self.rate
+
+    def matrix_form(self, x: Array) -> MatrixForm:
+        rest = self.concentration * np.log(self.rate) - special.gammaln(self.concentration)
+        log_x = np.log(np.maximum(x, _TINY))
+        support = within(x >= 0, 0 * ONE)
+        return [(log_x, self.concentration - 1), (x, -self.rate), (ONE, rest), (support, ONE)]
+
+    def log_cdf(self, x: Array) -> Array:
+        return np.log(special.gammainc(self.concentration, np.maximum(x, 0) * self.rate))
+
+    def log_sf(self, x: Array) -> Array:
+        return np.log(special.gammaincc(self.concentration, np.maximum(x, 0) * self.rate))
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return [np.log(self.concentration / self.rate), self.concentration]
+
+    def scores(self, x: Array) -> list[Score]:
+        shape = self.concentration
+        ratio = np.maximum(x, _TINY) * self.rate / shape
+        slope = np.log(shape * ratio) + 1 - ratio - special.digamma(shape)
+        return [Score(shape * (ratio - 1), shape), Score(slope, special.zeta(2, shape) - 1 / shape)]
+
+
+def log_gamma_quantile(z: Array, shape: Array) -> Array:
+    return np.log(np.maximum(by_tail(z, special.gammaincinv, special.gammainccinv, shape), _TINY))
+
+
+@dataclass(frozen=True, eq=False)
+class Beta(Distribution):
+    a: Array
+    b: Array
+
+    def rules(self) -> list[Rule]:
+        return [positive("a", self.a), positive("b", self.b)]
+
+    def from_normal(self, z: Array) -> Array:
+        logit = tabulated(_logit_beta_quantile, z, self.a, self.b)
+        return np.clip(special.expit(logit), _TINY, 1 - 2**-53)
+
+    def matrix_form(self, x: Array) -> MatrixForm:
+        inside = np.clip(x, _TINY, 1 - 2**-53)
+        return [
+            (np.log(inside), self.a - 1),
+            (np.log1p(-inside), self.b - 1),
+            (ONE, -special.betaln(self.a, self.b)),
+            (within((x >= 0) & (x <= 1), 0 * ONE), ONE),
+        ]
+
+    def log_cdf(self, x: Array) -> Array:
+        return np.log(special.betainc(self.a, self.b, np.clip(x, 0, 1)))
+
+    def log_sf(self, x: Array) -> Array:
+        return np.log(special.betaincc(self.a, self.b, np.clip(x, 0, 1)))
+
+
+def _logit_beta_quantile(z: Array, a: Array, b: Array) -> Array:
+    # Solve for whichever of x and 1 - x is small, since only that one keeps its digits.
+    value = by_tail(z, special.betaincinv, special.betainccinv, a, b)
+    logit = special.logit(value)
+    near_one = value > 0.999
+    if near_one.any():
+        z, a, b = (np.broadcast_to(array, value.shape)[near_one] for array in (z, a, b))
+        logit[near_one] = -special.logit(by_tail(-z, special.betaincinv, special.betainccinv, b, a))
+    return logit

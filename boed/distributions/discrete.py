@@ -1,0 +1,266 @@
+"""Families of counts."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from boed.arrays import Array, Shape, own_shape, varies
+from boed.distributions.base import (
+    ONE,
+    Distribution,
+    MatrixForm,
+    Rule,
+    Score,
+    counting,
+    positive,
+    within,
+)
+from boed.distributions.quantiles import count_quantile
+from boed.errors import InputError
+
+_ROUNDING = 1e-9
+_TINY = 1e-12
+
+
+def _is_count(x: Array) -> Array:
+    return (x >= 0) & (x == np.floor(x))
+
+
+def _log_factorial(x: Array) -> Array:
+    """Infinite where `x` is no count, which gives such a value no probability."""
+    return np.where(_is_count(x), special.gammaln(x + 1), np.inf)
+
+
+def _skewed(z: Array, mean: Array, variance: Array, skew: Array) -> Array:
+    """A Cornish-Fisher guess at a quantile; `skew` is the third cumulant over the variance."""
+    return mean + np.sqrt(variance) * z + skew * (z * z - 1) / 6
+
+
+def probability(value: Array) -> Array:
+    """Forgive rounding just outside [0, 1], and leave real mistakes for the rules to find."""
+    if value.size and value.min() >= 0 and value.max() <= 1:
+        return value
+    clipped = np.clip(value, 0, 1)
+    return np.where(np.abs(value - clipped) < _ROUNDING, clipped, value)
+
+
+@dataclass(frozen=True, eq=False)
+class Binomial(Distribution):
+    """With `n` of 1, the Bernoulli."""
+
+    discrete = True
+    n: Array
+    p: Array
+
+    def rules(self) -> list[Rule]:
+        in_range = (self.p >= 0) & (self.p <= 1)
+        return [counting("n", self.n), Rule("p", self.p, in_range, "between 0 and 1")]
+
+    def from_normal(self, z: Array) -> Array:
+        if (self.n == 1).all():
+            return (special.ndtr(-z) < self.p) * self.n
+        mean = self.n * self.p
+        guess = np.minimum(_skewed(z, mean, mean * (1 - self.p), 1 - 2 * self.p), self.n)
+        return count_quantile(z, guess, _binomial_cdf, self.n, self.p)
+
+    def log_prob(self, x: Array) -> Array:
+        if (self.n == 1).all():
+            chance = np.where(x == 1, self.p, 1 - self.p) * self.n
+            return within((x == 0) | (x == 1), np.log(np.where(chance > 1, np.nan, chance)))
+        failures = self.n - x
+        ways = special.gammaln(self.n + 1) - _log_factorial(x) - _log_factorial(failures)
+        pairs = (x, np.log(self.p)), (np.maximum(failures, 0), np.log1p(-self.p))
+        return ways + sum(np.where(count == 0, 0, count * log) for count, log in pairs)
+
+    def matrix_form(self, x: Array) -> MatrixForm | None:
+        if self.n.shape[-2] > 1:
+            return None
+        ways = special.gammaln(self.n + 1) - _log_factorial(x) - _log_factorial(self.n - x)
+        return [(x, np.log(self.p)), (self.n - x, np.log1p(-self.p)), (ways, ONE)]
+
+    def log_cdf(self, x: Array) -> Array:
+        return np.log(_binomial_cdf(np.floor(x), self.n, self.p))
+
+    def log_sf(self, x: Array) -> Array:
+        return np.log(_binomial_cdf(self.n - np.floor(x) - 1, self.n, 1 - self.p))
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return [special.logit(np.clip(self.p, 1e-300, 1 - 2**-53))]
+
+    def scores(self, x: Array) -> list[Score]:
+        mean = self.n * self.p
+        return [Score(x - mean, mean * (1 - self.p))]
+
+    def largest(self) -> Array:
+        return self.n
+
+
+def _binomial_cdf(k: Array, n: Array, p: Array) -> Array:
+    inside = special.betainc(np.maximum(n - k, 1), np.maximum(k + 1, 1), 1 - p)
+    return np.where(k < 0, 0, np.where(k >= n, 1, inside))
+
+
+@dataclass(frozen=True, eq=False)
+class Poisson(Distribution):
+    discrete = True
+    rate: Array
+
+    def rules(self) -> list[Rule]:
+        return [Rule("rate", self.rate, (self.rate >= 0) & (self.rate < np.inf), "0 or more")]
+
+    def from_normal(self, z: Array) -> Array:
+        return count_quantile(z, _skewed(z, self.rate, self.rate, ONE), special.pdtr, self.rate)
+
+    def matrix_form(self, x: Array) -> MatrixForm:
+        return [(x, np.log(self.rate)), (ONE, -self.rate), (-_log_factorial(x), ONE)]
+
+    def log_cdf(self, x: Array) -> Array:
+        return within(x >= 0, np.log(special.pdtr(np.clip(np.floor(x), 0, 1e300), self.rate)))
+
+    def log_sf(self, x: Array) -> Array:
+        above = special.pdtrc(np.clip(np.floor(x), 0, 1e300), self.rate)
+        return np.where(x >= 0, np.log(above), 0)
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return [np.log(np.maximum(self.rate, 1e-300))]
+
+    def scores(self, x: Array) -> list[Score]:
+        return [Score(x - self.rate, self.rate)]
+
+
+@dataclass(frozen=True, eq=False)
+class NegativeBinomial(Distribution):
+    discrete = True
+    mean: Array
+    dispersion: Array
+
+    def rules(self) -> list[Rule]:
+        usable = (self.mean >= 0) & (self.mean < np.inf)
+        return [Rule("mean", self.mean, usable, "0 or more"), positive("dispersion", self.dispersion)]
+
+    def from_normal(self, z: Array) -> Array:
+        excess = self.mean / self.dispersion
+        guess = _skewed(z, self.mean, self.mean * (1 + excess), 1 + 2 * excess)
+        return count_quantile(z, guess, _negative_binomial_cdf, self.mean, self.dispersion)
+
+    def _pairs(self, x: Array) -> MatrixForm:
+        size = self.dispersion
+        ways = special.gammaln(np.abs(x) + size) - special.gammaln(size) - _log_factorial(x)
+        log_odds = np.log(self.mean / (self.mean + size))
+        return [(x, log_odds), (ONE, -size * np.log1p(self.mean / size)), (ways, ONE)]
+
+    def log_prob(self, x: Array) -> Array:
+        (_, log_odds), (_, rest), (ways, _) = self._pairs(x)
+        return np.where(x == 0, 0, x * log_odds) + rest + ways
+
+    def matrix_form(self, x: Array) -> MatrixForm | None:
+        return None if varies(self.dispersion) else self._pairs(x)
+
+    def log_cdf(self, x: Array) -> Array:
+        at_most = _negative_binomial_cdf(np.clip(np.floor(x), 0, 1e300), self.mean, self.dispersion)
+        return within(x >= 0, np.log(at_most))
+
+    def log_sf(self, x: Array) -> Array:
+        chance = self.mean / (self.mean + self.dispersion)
+        above = special.betainc(np.clip(np.floor(x), 0, 1e300) + 1, self.dispersion, chance)
+        return np.where(x >= 0, np.log(above), 0)
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return [np.log(np.maximum(self.mean, 1e-300)), np.log(self.dispersion)]
+
+    def scores(self, x: Array) -> list[Score]:
+        mean, size = self.mean, self.dispersion
+        share = size / (mean + size)
+        slope = special.digamma(x + size) - special.digamma(size) + np.log(share)
+        return [
+            Score((x - mean) * share, mean * share),
+            # The information in the dispersion has no closed form; this is its normal limit.
+            Score(size * slope + (mean - x) * share, (1 - share) ** 2 / 2),
+        ]
+
+
+def _negative_binomial_cdf(k: Array, mean: Array, dispersion: Array) -> Array:
+    return special.betainc(dispersion, k + 1, dispersion / (mean + dispersion))
+
+
+def simplex_rules(probs: Array) -> list[Rule]:
+    if not own_shape(probs):
+        raise InputError("probs must be a list of probabilities")
+    sums = probs.sum(axis=-3)
+    return [
+        Rule("probs", probs, probs >= 0, "0 or more"),
+        Rule("the sum of probs", sums, np.abs(sums - 1) < 1e-6, "1"),
+    ]
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical(Distribution):
+    """The categories run along the last own axis of `probs`."""
+
+    discrete = True
+    probs: Array
+
+    @property
+    def shape(self) -> Shape:
+        return own_shape(self.probs)[:-1]
+
+    def rules(self) -> list[Rule]:
+        return simplex_rules(self.probs)
+
+    def from_normal(self, z: Array) -> Array:
+        edges = np.cumsum(self.probs, axis=-3)[..., :-1, :, :]
+        return (special.ndtr(z)[..., None, :, :] > edges).sum(axis=-3, dtype=float)
+
+    def _labels(self) -> Array:
+        return np.arange(self.probs.shape[-3])[:, None, None]
+
+    def _mass(self, chosen: Array) -> Array:
+        return (chosen * self.probs).sum(axis=-3)
+
+    def log_prob(self, x: Array) -> Array:
+        return np.log(self._mass(x[..., None, :, :] == self._labels()))
+
+    def matrix_form(self, x: Array) -> MatrixForm:
+        logs = np.moveaxis(np.log(self.probs), -3, 0)
+        return [((x == label).astype(float), log) for label, log in enumerate(logs)]
+
+    def log_cdf(self, x: Array) -> Array:
+        return np.log(self._mass(self._labels() <= x[..., None, :, :]))
+
+    def log_sf(self, x: Array) -> Array:
+        return np.log(self._mass(self._labels() > x[..., None, :, :]))
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return list(np.moveaxis(np.log(np.maximum(self.probs, _TINY)), -3, 0))
+
+    def scores(self, x: Array) -> list[Score]:
+        chances = np.moveaxis(self.probs, -3, 0)
+        return [Score((x == label) - chance, chance) for label, chance in enumerate(chances)]
+
+    def largest(self) -> Array:
+        return ONE * (self.probs.shape[-3] - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class Exactly(Distribution):
+    """All the mass on one value: how a discrete target is observed.
+
+    Where the value moves with continuous parameters, climbing cannot follow it and ignores it.
+    """
+
+    discrete = True
+    value: Array
+    steers: bool
+
+    def log_prob(self, x: Array) -> Array:
+        return np.where(x == self.value, 0.0, -np.inf)
+
+    def guide(self, x: Array) -> Array:
+        return self.log_prob(x) if self.steers else 0 * ONE
+
+    def coordinates(self, x: Array) -> list[Array]:
+        return []
+
+    def scores(self, x: Array) -> list[Score]:
+        return []

@@ -1,0 +1,165 @@
+"""Distributions cut off at limits: truncated (never seen beyond) and censored (seen as beyond)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from boed.arrays import Array, Shape, own_shape, varies
+from boed.distributions.base import (
+    LOG_ROOT_TWO_PI,
+    ONE,
+    Distribution,
+    MatrixForm,
+    Rule,
+    Score,
+    within,
+)
+from boed.formula.functions import common_shape
+
+
+def _log_difference(larger: Array, smaller: Array) -> Array:
+    gap = np.where(smaller == -np.inf, -np.inf, np.minimum(smaller - larger, 0))
+    return larger + np.log(-np.expm1(gap))
+
+
+@dataclass(frozen=True, eq=False)
+class _Limited(Distribution):
+    """A missing limit is infinite."""
+
+    base: Distribution
+    low: Array
+    high: Array
+
+    @property
+    def is_discrete(self) -> bool:
+        return self.base.is_discrete
+
+    @property
+    def shape(self) -> Shape:
+        return common_shape(self.base.shape, own_shape(self.low), own_shape(self.high))
+
+    def rules(self) -> list[Rule]:
+        width = self.high - self.low
+        ordered = width >= 0 if self.is_discrete else width > 0
+        return [*self.base.rules(), Rule("high - low", width, ordered, "positive")]
+
+    def _just_under(self, x: Array) -> Array:
+        return np.ceil(x) - 1 if self.is_discrete else x
+
+    def largest(self) -> Array | None:
+        if not self.is_discrete or any((e != np.floor(e)).any() for e in (self.low, self.high)):
+            return None
+        own = self.base.largest()
+        top = self.high if own is None else np.minimum(np.maximum(own, self.low), self.high)
+        return top if np.isfinite(top).all() else None
+
+
+@dataclass(frozen=True, eq=False)
+class Truncated(_Limited):
+    def rules(self) -> list[Rule]:
+        log_mass = self._log_mass(self.high)
+        held = Rule("the chance between the limits", np.exp(log_mass), log_mass > -np.inf, "above 0")
+        return [*super().rules(), held]
+
+    def _log_mass(self, top: Array, bottom: Array | None = None) -> Array:
+        """Of `(bottom, top]`, from the tail in which it keeps its digits."""
+        bottom = self._just_under(self.low) if bottom is None else bottom
+        below = self.base.log_cdf(bottom)
+        return np.where(
+            below < np.log(0.5),
+            _log_difference(self.base.log_cdf(top), below),
+            _log_difference(self.base.log_sf(bottom), self.base.log_sf(top)),
+        )
+
+    def from_normal(self, z: Array) -> Array:
+        log_mass = self._log_mass(self.high)
+        below = self.base.log_cdf(self._just_under(self.low))
+        under = np.logaddexp(below, log_mass + special.log_ndtr(z))
+        over = np.logaddexp(self.base.log_sf(self.high), log_mass + special.log_ndtr(-z))
+        moved = np.where(under < over, 1, -1) * special.ndtri_exp(np.minimum(under, over))
+        ends = (np.ceil(self.low), np.floor(self.high)) if self.is_discrete else (self.low, self.high)
+        return np.clip(self.base.from_normal(moved), *ends)
+
+    def log_prob(self, x: Array) -> Array:
+        inside = (x >= self.low) & (x <= self.high)
+        return within(inside, self.base.log_prob(x) - self._log_mass(self.high))
+
+    def matrix_form(self, x: Array) -> MatrixForm | None:
+        pairs = None if varies(self.low) or varies(self.high) else self.base.matrix_form(x)
+        return pairs and [*pairs, (ONE, -self._log_mass(self.high))]
+
+    def log_cdf(self, x: Array) -> Array:
+        return self._log_mass(np.minimum(x, self.high)) - self._log_mass(self.high)
+
+    def log_sf(self, x: Array) -> Array:
+        bottom = np.maximum(x, self._just_under(self.low))
+        return self._log_mass(self.high, bottom) - self._log_mass(self.high)
+
+    def guide(self, x: Array) -> Array:
+        return self.base.guide(x) - self._log_mass(self.high)
+
+    def coordinates(self, x: Array) -> list[Array] | None:
+        own = None if varies(self.low) or varies(self.high) else self.base.coordinates(x)
+        return own and [*own, self._log_mass(self.high)]
+
+    def scores(self, x: Array) -> list[Score]:
+        return [*self.base.scores(x), Score(-ONE, 0 * ONE)]
+
+
+@dataclass(frozen=True, eq=False)
+class Censored(_Limited):
+    plain = False
+
+    def from_normal(self, z: Array) -> Array:
+        return np.clip(self.base.from_normal(z), self.low, self.high)
+
+    def largest(self) -> Array | None:
+        return None if (self.low > 0).any() else super().largest()  # values must start from 0
+
+    def _ends(self, x: Array) -> list[tuple[Array, Array]]:
+        """For each limit that some reading is at: which readings, and the log chance of that."""
+        at_low, at_high = x <= self.low, x >= self.high
+        ends = [(at_low, self.base.log_cdf(self.low))] if at_low.any() else []
+        if at_high.any():
+            ends.append((at_high, self.base.log_sf(self._just_under(self.high))))
+        return ends
+
+    def _inside(self, x: Array) -> Array:
+        return (x > self.low) & (x < self.high)
+
+    def _with_ends(self, x: Array, log_density: Array) -> Array:
+        for there, log_chance in self._ends(x):
+            log_density = np.where(there, log_chance, log_density)
+        return log_density
+
+    def log_prob(self, x: Array) -> Array:
+        return self._with_ends(x, self.base.log_prob(x))
+
+    def guide(self, x: Array) -> Array:
+        return self._with_ends(x, self.base.guide(x))
+
+    def matrix_form(self, x: Array) -> MatrixForm | None:
+        pairs = self.base.matrix_form(x)
+        if pairs is None:
+            return None
+        inside = self._inside(x)
+        seen = [(np.where(inside, feature, 0.0), argument) for feature, argument in pairs]
+        return seen + [(there.astype(float), log_chance) for there, log_chance in self._ends(x)]
+
+    def coordinates(self, x: Array) -> list[Array] | None:
+        own = self.base.coordinates(x)
+        return own and [*own, *(_probit(log_chance) for _, log_chance in self._ends(x))]
+
+    def scores(self, x: Array) -> list[Score]:
+        inside = self._inside(x)
+        scores = [Score(*(np.where(inside, part, 0) for part in s)) for s in self.base.scores(x)]
+        for there, log_chance in self._ends(x):
+            probit = _probit(log_chance)
+            hazard = there * np.exp(-(probit**2) / 2 - LOG_ROOT_TWO_PI - special.log_ndtr(probit))
+            scores.append(Score(hazard, np.clip(hazard * (hazard + probit), 0, 1)))
+        return scores
+
+
+def _probit(log_chance: Array) -> Array:
+    return special.ndtri_exp(np.clip(log_chance, -1e10, -1e-20))

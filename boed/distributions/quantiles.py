@@ -1,0 +1,77 @@
+"""Fast stand-ins for slow quantile functions."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+from scipy import special
+
+from boed.arrays import Array
+
+_REACH, _KNOTS_PER_UNIT = 8, 128
+
+
+def by_tail(z: Array, lower: Callable[..., Array], upper: Callable[..., Array], *shape: Array) -> Array:
+    """A quantile from whichever tail keeps its digits: `lower(*shape, p)` or `upper(*shape, 1 - p)`."""
+    z, *arguments = np.broadcast_arrays(z, *shape)
+    result = np.empty(z.shape)
+    tail = special.ndtr(-np.abs(z))
+    for side, inverse in ((z <= 0, lower), (~(z <= 0), upper)):
+        result[side] = inverse(*(argument[side] for argument in arguments), tail[side])
+    return result
+
+
+def tabulated(exact: Callable[..., Array], z: Array, *shape: Array) -> Array:
+    """`exact(z, *shape)`, smooth in `z`, by cubic interpolation when the shape is one number."""
+    if any(argument.size > 1 for argument in shape):
+        return exact(z, *shape)
+    table = _cubics(exact, tuple(argument.item() for argument in shape))
+    if table is None:
+        return exact(z, *shape)
+    beyond = ~(np.abs(z) < _REACH)
+    position = (np.where(beyond, 0, z) + _REACH) * _KNOTS_PER_UNIT
+    cell = position.astype(np.intp)
+    offset = position - cell
+    result = table[0].take(cell)
+    for coefficients in table[1:]:
+        result *= offset
+        result += coefficients.take(cell)
+    if beyond.any():
+        result[beyond] = exact(z[beyond], *(argument.ravel() for argument in shape))
+    return result
+
+
+@lru_cache(maxsize=256)
+def _cubics(exact: Callable[..., Array], shape: tuple[float, ...]) -> Array | None:
+    """For each cell, the cubic through its four nearest knots, highest power first."""
+    knots = np.arange(-1, 2 * _REACH * _KNOTS_PER_UNIT + 3) / _KNOTS_PER_UNIT - _REACH
+    values = exact(knots, *map(np.array, shape))
+    if not np.isfinite(values).all() or np.abs(np.diff(values, 4)).max() > 1e-6:
+        return None
+    windows = np.lib.stride_tricks.sliding_window_view(values, 4)
+    return np.linalg.solve(np.vander([-1.0, 0, 1, 2]), windows.T)
+
+
+def count_quantile(
+    z: Array, guess: Array, cdf: Callable[..., Array], *arguments: Array
+) -> Array:
+    """The least count `k` with `cdf(k, *arguments) >= Phi(z)`, searched outward from a guess."""
+    shape = np.broadcast_shapes(z.shape, guess.shape, *(a.shape for a in arguments))
+    level, guess, *flat = (
+        np.broadcast_to(array, shape).ravel()
+        for array in (np.minimum(special.ndtr(z), 1 - 1e-15), guess, *arguments)
+    )
+    probe = np.maximum(np.rint(guess), 0)
+    below, reached = np.full(probe.size, -1.0), np.where(np.isfinite(probe), np.inf, np.nan)
+    active, stride = np.flatnonzero(np.isfinite(probe)), 1.0
+    while active.size:
+        at = probe[active]
+        enough = ~(cdf(at, *(array[active] for array in flat)) < level[active])
+        low = below[active] = np.where(enough, below[active], at)
+        high = reached[active] = np.where(enough, at, reached[active])
+        middle = np.floor((low + high) / 2)
+        probe[active] = np.where(
+            enough, np.maximum(middle, high - stride), np.minimum(middle, low + stride)
+        )
+        active, stride = active[(high - low > 1) & (middle > low)], 2 * stride
+    return reached.reshape(shape)

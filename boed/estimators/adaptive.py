@@ -1,0 +1,55 @@
+"""Importance sampling fitted to each simulated outcome (after Beck et al. 2018).
+
+Each log density is bounded by M draws from a mixture at that outcome's posterior modes: from
+below without the generating draw, and from above with it. The gap does not grow with the EIG. It
+costs about 60 model runs an outcome where posteriors are near Gaussian; `n_inner` is the most
+draws that a hard outcome can get.
+"""
+
+import math
+
+import numpy as np
+
+from boed.arrays import log_sum_exp
+from boed.estimators.base import Estimator, Size, Terms, starting
+from boed.evidence.adaptive import Evidence, adaptive_evidence
+from boed.evidence.bounds import Bounds
+from boed.evidence.experiment import Experiment
+from boed.evidence.integrand import Integrand
+from boed.evidence.proposals import FIRST_DRAWS, GROWTH
+from boed.sampling import Seed
+
+
+def _top_level(size: Size) -> int:
+    return max(round(math.log(size.n_inner / FIRST_DRAWS, GROWTH)), 0)
+
+
+def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
+    outer, targets = experiment.outer(seed.spawn("outer"), size.n_outer), experiment.targets
+
+    def evidence(outcome: bool, goal: bool) -> Evidence:
+        integrand = Integrand(experiment, outcome, goal)
+        return adaptive_evidence(integrand, outer, _top_level(size), seed.spawn("inner", outcome, goal))
+
+    marginal = evidence(outcome=True, goal=False)
+    if targets.everything:
+        # The generating draw is one of the inner ones, so averaging over them changes only the noise.
+        known = Bounds.exactly(marginal.mean_log_likelihood)
+    else:
+        known = evidence(outcome=True, goal=True).bounds
+        if targets.names or experiment.problem.data:  # or else the goal's own density cancels
+            known -= evidence(outcome=False, goal=True).bounds
+    bounds = known - marginal.bounds
+    if experiment.problem.data:
+        # The data's own evidence, without the weights that only widen the outcome's noise.
+        draws, _ = experiment.sample(seed.spawn("data"), 4 * max(size.n_outer, 512))
+        bounds -= Bounds.exactly(np.log(len(draws.state)) - log_sum_exp(draws.log_weight))
+    return Terms(bounds, outer.log_weight, effective_size=marginal.effective_size)
+
+
+ADAPTIVE = Estimator(
+    "adaptive", terms, "bracketed", summary="importance sampling fitted to each outcome",
+    runs=lambda experiment, size: 70 * size.n_outer * 2 ** _top_level(size),
+    overhead=lambda experiment, size: 1.5e6 * 2 ** _top_level(size),
+    first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)), inner_step=GROWTH, most_inner=FIRST_DRAWS * GROWTH**5,
+)  # fmt: skip

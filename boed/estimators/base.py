@@ -1,0 +1,70 @@
+"""What every estimator provides."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from boed.arrays import Array
+from boed.evidence.bounds import Bounds
+from boed.evidence.experiment import Experiment
+from boed.sampling import Seed
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of one replicate, which is the mean of `rounds` independent estimates."""
+
+    n_outer: int
+    n_inner: int
+    rounds: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """An estimate as a weighted mean over outer draws. A side that is not bounded is infinite.
+
+    `value` is the estimator's own point estimate, where that is not the middle of the bounds.
+    `draws` counts the parameter draws behind the terms, where they are not one each.
+    """
+
+    bounds: Bounds
+    log_weight: Array
+    value: Array | None = None
+    effective_size: Array | None = None
+    draws: float | None = None
+
+
+def needs_density(experiment: Experiment) -> str | None:
+    return None if experiment.has_density else "the likelihood has no log_prob"
+
+
+def starting(quick: Size, slow: Size) -> Callable[[Experiment], Size]:
+    """A first size for ordinary models, and one for slow simulators."""
+    return lambda experiment: slow if experiment.setup.slow else quick
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator:
+    """A way to make one independent replicate; intervals and plans are built on top of that.
+
+    `sides` says which ends of `Terms.bounds` really bound the EIG. `obstacle` gives the reason
+    why the estimator does not apply, if any. `runs` and `overhead` forecast a round's model runs
+    and other work, and need only be right in proportion. The planner starts at `first`, and raises `n_inner` by `inner_step` up to `most_inner`.
+    """
+
+    name: str
+    terms: Callable[[Experiment, Size, Seed], Terms]
+    bias: Literal["up", "down", "either", "bracketed", "none"] = "either"
+    sides: Literal["both", "lower", "upper", "neither"] = "both"
+    summary: str = ""
+    obstacle: Callable[[Experiment], str | None] = needs_density
+    runs: Callable[[Experiment, Size], float] = lambda experiment, size: size.n_outer * size.n_inner
+    overhead: Callable[[Experiment, Size], float] = lambda experiment, size: 1e6
+    first: Callable[[Experiment], Size] = starting(Size(64, 64), Size(8, 8))
+    inner_step: int = 2
+    most_inner: int = 2**20
+    most_outer: Callable[[Experiment, int], int] = lambda experiment, n_inner: 2**16
+    quick_terms: Callable[[Experiment, Size, Seed], Terms] | None = None  # the lower side alone
+
+    def cost(self, experiment: Experiment, size: Size) -> float:
+        return self.overhead(experiment, size) + self.runs(experiment, size) * (experiment.cost_per_run + 50)

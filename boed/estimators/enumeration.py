@@ -1,0 +1,92 @@
+"""A sum over every possible outcome, in place of simulating them (Rainforth et al. 2018).
+
+    EIG = sum_y p(y) [ E(log p(y | theta) | y) - log p(y) ]
+
+Only the expectations over the prior are sampled, on two pools as in `pool`, so the error falls as
+for an ordinary integral. With no continuous parameter the answer is exact. It costs 2M model runs.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from boed.arrays import Array, spans
+from boed.estimators import pool
+from boed.estimators.base import Estimator, Size, Terms, needs_density, starting
+from boed.evidence.bounds import Bounds
+from boed.evidence.experiment import Experiment, chosen, log_density, trial_offsets
+from boed.model.graph import Scope
+from boed.sampling import Seed
+
+MOST_OUTCOMES = 2**16
+_MOST_WITH_TARGETS = 256  # each is scored against every outer draw's own inner set
+
+
+def every_outcome(experiment: Experiment) -> dict[str, Array] | None:
+    """All possible outcomes along the outer axis, or None if they are too many."""
+    model = experiment.model
+    z = trial_offsets(model.dimension).swapaxes(1, 2) + experiment.belief.mean[:, None, None]
+    state = np.array([[0], [model.n_states - 1]])
+    listed: dict[str, Array] = {}
+    count = 1
+    for name in model.observations:
+        distribution = Scope(model, {**experiment.inputs, **listed}, z, state).distribution(name)
+        largest, shape = distribution.largest(), experiment.shapes[name]
+        if largest is None or largest.shape[-2] > 1 or math.prod(shape) > 16:
+            return None
+        largest = np.broadcast_to(largest, (*shape, 1, count))
+        lengths = largest.max(axis=(-1, -2)).ravel() + 1
+        if not 1 <= count * lengths.prod() <= MOST_OUTCOMES:
+            return None
+        grid = np.indices((*lengths.astype(int), count)).reshape(len(lengths) + 1, -1)
+        values, earlier = grid[:-1].reshape(*shape, 1, -1).astype(float), grid[-1]
+        possible = np.flatnonzero((values <= largest[..., earlier]).reshape(-1, len(earlier)).all(axis=0))
+        listed = {**chosen(listed, earlier[possible]), name: values[..., possible]}
+        count = len(possible)
+    return listed
+
+
+def _count(listed: dict[str, Array]) -> int:
+    return max(value.shape[-1] for value in listed.values())
+
+
+def obstacle(experiment: Experiment) -> str | None:
+    most = MOST_OUTCOMES if experiment.targets.everything else _MOST_WITH_TARGETS
+    listed = every_outcome(experiment)
+    if listed is None or _count(listed) > most:
+        return f"the outcomes are continuous, unbounded, or more than {most:,}"
+    return needs_density(experiment)
+
+
+def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> Terms:
+    listed = every_outcome(experiment)
+    assert listed is not None
+    pools = pool.Pools(experiment, size, seed)
+    marginal, mean_log_likelihood, _ = pools.marginal(listed, both)
+    if experiment.targets.everything:
+        # The sum is the estimate: its terms are no sample, so none of them can "dominate".
+        chances, bounds = np.exp(marginal.upper), Bounds.exactly(mean_log_likelihood) - marginal
+        ends = (np.array([_expectation(chances, end)]) for end in (bounds.lower, bounds.upper))
+        return Terms(Bounds(*ends), np.zeros(1), draws=math.inf if pools.exact else size.n_inner)
+    outer = pools.outer(widen_noise=False)
+    outcomes = [chosen(listed, part) for part in spans(_count(listed), 1)]
+    known = pools.conditional(outer, outcomes)
+    bounds = known - Bounds(marginal.lower[:, None], marginal.upper[:, None])
+    chances = np.exp(known.upper)  # of each outcome, given the goal and the set that holds the draw
+    return Terms(Bounds(*(_expectation(chances, end) for end in (bounds.lower, bounds.upper))), outer.log_weight)
+
+
+def _expectation(chances: Array, values: Array) -> Array:
+    return np.where(chances > 1e-30, chances * values, 0).sum(axis=0)
+
+
+def runs(experiment: Experiment, size: Size) -> float:
+    return 2 * size.n_inner if experiment.targets.everything else pool.runs(experiment, size)
+
+
+ENUMERATE = Estimator(
+    "enumerate", terms, "bracketed", summary="a sum over every possible outcome",
+    obstacle=obstacle, runs=runs, first=starting(Size(256, 256), Size(64, 64)),
+    most_outer=lambda experiment, n_inner: n_inner, quick_terms=partial(terms, both=False),
+)  # fmt: skip

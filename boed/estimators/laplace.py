@@ -1,0 +1,43 @@
+"""The Laplace approximation (Long et al. 2013): each posterior is taken to be Gaussian.
+
+    EIG ~ mean_n log det(1 + Fisher information at z_n) / 2,  in normal coordinates z
+
+It is exact for a linear Gaussian model and its bias has no known sign otherwise: it overlooks
+every mode but one. It bounds nothing, so its interval is open. It costs N x (2d + 3) model runs.
+"""
+
+import numpy as np
+
+from boed.estimators.base import Estimator, Size, Terms, needs_density, starting
+from boed.evidence.bounds import Bounds
+from boed.evidence.climbing import Climber
+from boed.evidence.experiment import Experiment
+from boed.evidence.integrand import Integrand
+from boed.sampling import Seed
+
+
+def obstacle(experiment: Experiment) -> str | None:
+    if experiment.model.n_states > 1 or Integrand(experiment, outcome=True, goal=False).has_counts:
+        return "a parameter is discrete"
+    if experiment.problem.data or experiment.targets.names:
+        return "it needs a prior, not data, and targets that are plain parameters"
+    return needs_density(experiment)
+
+
+def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
+    outer = experiment.outer(seed.spawn("outer"), size.n_outer, widen=False)
+    integrand = Integrand(experiment, outcome=True, goal=False)
+    z, count = outer.draws.z[integrand.free, 0].T, size.n_outer
+    precision = Climber(integrand, outer.given).curvature(z, outer.draws.state)
+    held = experiment.targets.held
+    kept = [k for k, row in enumerate(integrand.free) if experiment.targets.everything or row in held]
+    covariance = np.linalg.inv(precision)[:, kept][:, :, kept]
+    value = -np.linalg.slogdet(covariance)[1] / 2
+    return Terms(Bounds(np.full(count, -np.inf), np.full(count, np.inf)), outer.log_weight, value)
+
+
+LAPLACE = Estimator(
+    "laplace", terms, "either", "neither", "a Gaussian approximation to each posterior",
+    obstacle=obstacle, runs=lambda experiment, size: size.n_outer * (2 * experiment.model.dimension + 3),
+    first=starting(Size(64, 1), Size(8, 1)), inner_step=1,
+)  # fmt: skip

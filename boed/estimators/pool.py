@@ -1,0 +1,107 @@
+"""Two shared pools of Sobol draws (after Huan and Marzouk 2013, who reuse one).
+
+Outcomes are simulated from members of the first pool. Scored on that pool they give a lower
+bound, and on the second an upper one; the gap falls at least as 1/M once M exceeds exp(EIG).
+It costs N + 2M model runs, and N x M pairs in a matrix product.
+"""
+
+from functools import partial
+
+import numpy as np
+
+from boed.arrays import Array
+from boed.estimators.base import Estimator, Size, Terms, starting
+from boed.evidence.bounds import Bounds
+from boed.evidence.draws import Draws
+from boed.evidence.experiment import Experiment, Outer
+from boed.evidence.integrand import Integrand
+from boed.evidence.pool import scan
+from boed.evidence.sets import InnerSets
+from boed.evidence.targets import Given
+from boed.sampling import Seed
+
+
+class Pools:
+    def __init__(self, experiment: Experiment, size: Size, seed: Seed) -> None:
+        self.experiment, self.size, self.seed = experiment, size, seed
+        self.exact = not experiment.model.dimension
+        self.source, self.noise = experiment.sample(seed.spawn("outer"), max(size.n_outer, size.n_inner))
+        if self.exact:
+            self.own = experiment.every_state()
+        else:
+            self.own = self.source if size.n_inner >= size.n_outer else self.source.rows(slice(size.n_inner))
+
+    @property
+    def fresh(self) -> Draws:
+        return self.own if self.exact else self.experiment.sample(self.seed.spawn("fresh"), self.size.n_inner)[0]
+
+    def outer(self, widen_noise: bool = True) -> Outer:
+        count = self.size.n_outer
+        members = np.arange(count) if self.exact else np.arange(count) % self.size.n_inner
+        draws = self.source.rows(members).transposed()
+        return self.experiment.simulate(draws, self.noise[:, :count], self.seed, widen_noise)
+
+    def marginal(self, given: Given, both: bool = True) -> tuple[Bounds, Array, Array]:
+        """Bounds on log p(outcome), the posterior mean log-likelihood, and the effective size.
+
+        Without `both` the second pool is skipped, and the lower end is no bound.
+        """
+        own = scan(self.experiment, self.own, given, moments=self.experiment.targets.everything)
+        fresh = scan(self.experiment, self.fresh, given) if both and not self.exact else own
+        return Bounds(fresh.log_evidence, own.log_evidence), own.mean_log_likelihood, fresh.effective_size
+
+    def conditional(self, outer: Outer, outcomes: list[Given]) -> Bounds:
+        """Bounds on log p(outcome | goal), as `(outcomes, n_outer)`."""
+        experiment = self.experiment
+        if not experiment.targets.separable:
+            integrand = Integrand(experiment, outcome=True, goal=True)
+            count = nuisance_draws(self.size)
+            return InnerSets(integrand, outer, count, self.seed.spawn("nuisance"), sobol=True).bounds(outcomes)
+        ends = []
+        for pool in (self.fresh, self.own):
+            alone = scan(experiment, pool, outer.given, outcome=False, goal=True).log_evidence
+            joint = [scan(experiment, pool, {**outer.given, **own}, goal=True).log_evidence for own in outcomes]
+            ends.append(np.fmax(np.array(joint) - alone, -np.inf))
+        return Bounds(*ends)
+
+
+def nuisance_draws(size: Size) -> int:
+    """Inner draws for each value of the targets. Each is a model run, so they are fewer."""
+    return max(size.n_inner // 64, 4)
+
+
+def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> Terms:
+    pools = Pools(experiment, size, seed)
+    outer = pools.outer()
+    marginal, mean_log_likelihood, effective = pools.marginal(outer.given, both)
+    if experiment.targets.everything:
+        # The generating draw is one of the pool's, so averaging over them changes only the noise.
+        known = Bounds.exactly(np.where(np.isfinite(mean_log_likelihood), mean_log_likelihood, outer.own))
+    else:
+        bounds = pools.conditional(outer, [outer.given])
+        known = Bounds(bounds.lower[0], bounds.upper[0])
+    return Terms(known - marginal, outer.log_weight, effective_size=None if pools.exact else effective)
+
+
+def runs(experiment: Experiment, size: Size) -> float:
+    sets = 0 if experiment.targets.separable else 2 * size.n_outer * nuisance_draws(size)
+    outer = size.n_outer * (not experiment.per_draw)  # calls for the pool's members are remembered
+    return 2 * size.n_inner * bool(experiment.model.dimension) + outer + sets + 1
+
+
+def overhead(experiment: Experiment, size: Size) -> float:
+    members = size.n_inner if experiment.model.dimension else experiment.model.n_states
+    return 1e6 + 2 * size.n_outer * members * (1 + experiment.readings / 20)
+
+
+def most_outer(experiment: Experiment, n_inner: int) -> int:
+    """More outcomes than draws only pay where outcomes are much cheaper than draws."""
+    cheap = experiment.setup.slow and experiment.per_draw and experiment.targets.separable
+    return 2**16 if not experiment.model.dimension else min(n_inner * (8 if cheap else 2), 2**16)
+
+
+POOL = Estimator(
+    "pool", terms, "bracketed", summary="two shared pools of Sobol draws",
+    runs=runs, overhead=overhead, first=starting(Size(128, 512), Size(128, 64)), most_outer=most_outer,
+    quick_terms=partial(terms, both=False),
+)  # fmt: skip

@@ -1,0 +1,87 @@
+"""Evidence by importance sampling, with effort that rises only for the outcomes that need it.
+
+Every outcome gets a cheap fit. Each is then promoted to a dearer one with a chance that grows
+with the trouble it showed, and the change that this makes is divided by that chance. The sum is
+unbiased for the bounds that the top rung would give, at a small part of its cost.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from boed.arrays import Array, log_sum_exp, product, shares, spans
+from boed.evidence.bounds import Bounds
+from boed.evidence.experiment import Outer, chosen
+from boed.evidence.integrand import Integrand, Points
+from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.targets import Given
+from boed.sampling import Seed
+
+_BATCH_ELEMENTS = 2**20
+_COST_RATIO = 8.0  # of one rung to the one below
+_TYPICAL_VARIANCE = 0.25  # of a term on the first rung, which promotion should not much add to
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """`mean_log_likelihood` is the outcome's, under its posterior."""
+
+    bounds: Bounds
+    mean_log_likelihood: Array
+    effective_size: Array
+
+
+def adaptive_evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) -> Evidence:
+    generator, n_outer = seed.generator(), outer.draws.shape[1]
+    if not integrand.dimension:
+        return _summed(integrand, outer.given, n_outer)
+    own = integrand.own_points(outer, generator)
+    importance = shares(outer.log_weight) * n_outer
+    ends, effective = np.zeros((2, n_outer)), np.ones(n_outer)
+    active, factor = np.arange(n_outer), np.ones(n_outer)
+    for level in range(top_level + 1):
+        effort = Effort(level, integrand.dimension)
+        lower, upper, mean, size = _rung(integrand, chosen(outer.given, active), own.columns(active), len(active), effort, generator)
+        if level == 0:
+            mean_log_likelihood = mean
+        effective[active] = size
+        chance = np.zeros(len(active))
+        if level < top_level:
+            gap = np.nan_to_num(np.abs(upper - lower), nan=np.inf)
+            trouble = np.maximum(gap, 1 / size - 1 / effort.draws)
+            # An outcome may have the same fault as its neighbours without showing it.
+            unseen = np.minimum(trouble, 3) @ factor / factor.sum() + 0.1 / effort.draws
+            variance = trouble + trouble**2 + unseen + unseen**2
+            chance = factor * np.sqrt(variance / _TYPICAL_VARIANCE / _COST_RATIO ** (level + 1))
+            chance = np.where(gap > 1, 1, np.minimum(chance * np.maximum(importance[active], 0.3), 1))
+        promoted = generator.random(len(active)) < chance
+        following = np.where(promoted, factor / np.maximum(chance, 1e-300), 0)
+        ends[:, active] += product(factor - following, np.array([lower, upper]))
+        active, factor = active[promoted], following[promoted]
+        if not active.size:
+            break
+    return Evidence(Bounds(*ends), mean_log_likelihood, effective)
+
+
+def _summed(integrand: Integrand, given: Given, n_outer: int) -> Evidence:
+    states = np.arange(integrand.n_states)[:, None]
+    log_weight, log_likelihood = integrand.log_weights(Points(np.zeros((0, len(states), n_outer)), states), given)
+    mean = product(shares(log_weight), log_likelihood).sum(axis=0)
+    return Evidence(Bounds.exactly(log_sum_exp(log_weight)), mean, np.full(n_outer, np.inf))
+
+
+def _rung(integrand: Integrand, given: Given, own: Points, n_outer: int, effort: Effort, generator: np.random.Generator) -> Array:
+    """Rows of lower bound, upper bound, mean log-likelihood and effective sample size."""
+    result, dimension = np.empty((4, n_outer)), integrand.dimension
+    components = effort.components if effort.level else 1 + min(integrand.n_states, 4)
+    each = dimension * max(effort.draws * components // 2, dimension * effort.starts * 4, effort.starts**2)
+    for part in spans(n_outer, _BATCH_ELEMENTS // each):
+        fitter = Fitter(integrand, chosen(given, part), part.stop - part.start, effort, generator)
+        draws = fitter.weigh(fitter.fit(), effort.draws, own.columns(part))
+        with_own, fresh = draws.log_weight[:, :-1], draws.log_weight[:, 1:]
+        result[0, part] = log_sum_exp(fresh, axis=1) - np.log(effort.draws)
+        result[1, part] = log_sum_exp(with_own, axis=1) - np.log(effort.draws)
+        result[2, part] = product(shares(with_own, axis=1), draws.log_likelihood[:, :-1]).sum(axis=1)
+        result[3, part] = 1 / np.maximum(np.square(shares(fresh, axis=1)).sum(axis=1), 1 / effort.draws)
+        result[3, part][result[0, part] == -np.inf] = 1
+    return result

@@ -1,0 +1,268 @@
+"""A problem at one design: simulating it, and what doing so costs."""
+
+import copy
+import dataclasses
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from boed import limits, sampling
+from boed.arrays import CACHED_ELEMENTS, Array, Shape, lift, own_shape, pick, shares, spans, total
+from boed.errors import InputError, located
+from boed.evidence.belief import Belief
+from boed.evidence.draws import Draws, remembered
+from boed.evidence.meter import Meter
+from boed.evidence.targets import CHART, Given, Offset, Targets
+from boed.formula import Tally
+from boed.model.graph import FUTURE, Scope
+from boed.model.plugins import PluginLikelihood, UserFunction
+from boed.model.problem import Problem
+from boed.model.readings import Factor
+from boed.model.validity import circumstances, explain, undefined_draws
+from boed.model.variables import Design
+from boed.sampling import Seed
+
+CALL_COST = 60_000.0  # of Python's own overhead in one batch of model runs
+SLOW_RUN = 1e7  # the cost at which a slow simulator is planned, whatever its exact speed
+_PYTHON_RUN = 2e4
+_NEGLIGIBLE = 1e-6  # share of the prior on which the model may be undefined
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """What all the designs of a problem share. `slow` marks a model of a millisecond or more."""
+
+    problem: Problem
+    belief: Belief
+    targets: Targets
+    slow: bool = False
+    seconds_per_run: float | None = None  # measured, for users' code
+
+
+@dataclass(frozen=True, eq=False)
+class Outer:
+    """A row of draws, with the outcomes simulated from them and the values of their goal."""
+
+    draws: Draws
+    given: Given
+    log_likelihood: Array | None
+
+    @property
+    def own(self) -> Array:
+        """Each outcome's log-likelihood under the draw that generated it."""
+        assert self.log_likelihood is not None
+        return self.log_likelihood
+
+    @property
+    def log_weight(self) -> Array:
+        return self.draws.log_weight[0]
+
+
+def log_density(factors: Iterable[Factor]) -> Array:
+    """Summed over the factors. Where the model is undefined, nothing could have been observed."""
+    terms = (total(distribution.log_prob(value)) for distribution, value in factors)
+    return np.fmax(sum(terms, np.zeros((1, 1))), -np.inf)
+
+
+def chosen(given: Given, outer: Array | slice) -> dict[str, Array]:
+    return {name: pick(value, outer) for name, value in given.items()}
+
+
+class Experiment:
+    def __init__(self, setup: Setup, design: Design) -> None:
+        self.setup, self.design = setup, design
+        self.problem, self.belief, self.targets = setup.problem, setup.belief, setup.targets
+        self.model = model = self.problem.model
+        self.inputs: dict[str, Any] = {name: lift(value) for name, value in design.items()}
+        self.functions: dict[str, UserFunction] = {}
+        self.meter = Meter()
+        self.simulated = [*model.observations, *({FUTURE} & model.nodes.keys())]
+        self.noise_shapes: dict[str, Shape] = {}
+        self.shapes: dict[str, Shape] = {}
+        self.has_density = True
+        self.has_plain_density = True  # of continuous readings, none summarised or censored
+        self._try_out()
+
+    def _try_out(self) -> None:
+        """Check every shape on two draws, and count what a draw costs."""
+        tally, data_tally = Tally(), Tally()
+        z = self.belief.mean[:, None, None] + trial_offsets(self.model.dimension)
+        state = np.full((1, 2), self.belief.chances.argmax())
+        scope = Scope(self.model, self.inputs, z, state, tally=tally)
+        for name in self.simulated:
+            distribution = scope.distribution(name)
+            with located(self.model.nodes[name].key):
+                distribution.rules()
+                shape = self.noise_shapes[name] = distribution.noise_shape
+                if math.prod(shape) > limits.READINGS:
+                    raise InputError(f"more than {limits.READINGS:,} readings in one experiment")
+                value = distribution.simulate(np.zeros((*shape, 1, 2)), Seed(0).generator())
+            scope.values[name], self.shapes[name] = value, own_shape(value)
+            tally.add(np.broadcast_to(value, (*own_shape(value), 1, 2)), 4)
+            self.has_plain_density &= distribution.plain and not distribution.is_discrete
+            if isinstance(distribution, PluginLikelihood):
+                self.has_density = hasattr(distribution.plugin, "log_prob")
+                tally.cost += 20 * value.size
+        self.problem.data.factors(Scope(self.model, {}, z, state, tally=data_tally), {})
+        self.per_draw = any(not f.vectorized for f in self._own_functions().values())
+        self.call_cost = SLOW_RUN if self.setup.slow else _PYTHON_RUN * self.per_draw
+        self.run_cost, self.data_cost = tally.cost + 10, data_tally.cost * self.problem.data.longest
+        if self.setup.slow and not self.per_draw:
+            self.run_cost += SLOW_RUN
+        self.readings = sum(math.prod(shape) for shape in self.shapes.values())
+        width = max(tally.width, self.model.dimension, data_tally.width * self.problem.data.longest)
+        self.batch = max(2 * CACHED_ELEMENTS // max(width, 4), 8)  # draws evaluated at once
+
+    @property
+    def cost_per_run(self) -> float:
+        return self.run_cost + self.call_cost + self.data_cost
+
+    def _own_functions(self) -> dict[str, UserFunction]:
+        return {key: f for key, f in self.model.fixed.items() if isinstance(f, UserFunction)}
+
+    def metered(self, meter: Meter) -> "Experiment":
+        """A copy that counts its work on this meter."""
+        own = copy.copy(self)
+        own.meter = meter
+        own.functions = {
+            key: dataclasses.replace(function, called=meter.called)
+            for key, function in self._own_functions().items()
+        }
+        own.inputs = {**self.inputs, **own.functions}
+        return own
+
+    @property
+    def noise_dimension(self) -> int:
+        return sum(math.prod(shape) for shape in self.noise_shapes.values())
+
+    def scope(self, draws: Draws, outcomes: Given | None = None, run: bool = True) -> Scope:
+        """The model at these draws. `run` counts them as runs of the whole model."""
+        count = math.prod(draws.shape) * run
+        self.meter.add(CALL_COST + self.run_cost * count, count)
+        scope = Scope(self.model, self.inputs, draws.z, draws.state, draws.pinned)
+        scope.values.update(draws.known)
+        scope.values.update({n: v for n, v in (outcomes or {}).items() if n in self.simulated})
+        return scope
+
+    def keep(self, draws: Draws, scope: Scope) -> None:
+        """Save the parameters' values, for the next design that is given these draws."""
+        draws.known.update({n: scope.values[n] for n in self.model.parameters if n in scope.values})
+
+    def outcome_factors(self, scope: Scope, given: Given) -> list[Factor]:
+        return [(scope.distribution(name), given[name]) for name in self.model.observations]
+
+    def background(self, scope: Scope) -> list[Factor]:
+        """What weights a draw before the experiment: its switches' chances, and any data."""
+        assert scope.z is not None
+        self.meter.add(self.data_cost * math.prod(scope.z.shape[1:]))
+        factors = self.problem.data.factors(scope, self.functions)
+        if self.model.switches:
+            factors.append((Offset(scope.log_switch_mass()), np.zeros((1, 1))))
+        return factors
+
+    def weighted(self, points: Array, widen: bool = True) -> Draws:
+        """A column of draws from the belief. Without data, their weights average one."""
+        z, state, log_ratio = self.belief.propose(points[: self.belief.dimension], widen)
+        return self._with_background(Draws(z[:, :, None], state[:, None], log_ratio[:, None]))
+
+    def every_state(self) -> Draws:
+        """The whole prior, when it has no continuous parameter."""
+        states = np.arange(self.model.n_states)[:, None]
+        return self._with_background(Draws(np.zeros((0, *states.shape)), states, 0.0 * states))
+
+    def _with_background(self, draws: Draws) -> Draws:
+        if self.problem.data or self.model.switches:
+            for part in spans(len(draws.state), self.batch):
+                scope = self.scope(draws.rows(part), run=False)
+                draws.log_weight[part] += log_density(self.background(scope))
+        return draws
+
+    def screened(self, draws: Draws, names: list[str], weights: Array, scope: Scope) -> Draws | None:
+        """Refuse a model that is undefined on the prior; if only far in its tails, drop those draws.
+
+        `weights` are the draws' shares of their whole sample. None means that all are fine.
+        """
+        broken = np.broadcast_to(undefined_draws(scope, names), draws.shape)
+        if not broken.any():
+            return None
+        plausible = broken * weights * (np.abs(draws.z - self.belief.mean[:, None, None]) < 5).all(axis=0)
+        if plausible.sum() > _NEGLIGIBLE or broken.all():
+            inner, outer = np.unravel_index((plausible + broken).argmax(), broken.shape)
+            raise explain(scope, names, (int(inner), int(outer)))
+        inner, outer = np.unravel_index(broken.argmin(), broken.shape)
+        z = np.where(broken, draws.z[:, inner, outer, None, None], draws.z)
+        state = np.where(broken, draws.state[inner, outer], draws.state)
+        return Draws(z, state, np.where(broken, -np.inf, draws.log_weight))
+
+    def sample(self, seed: Seed, count: int, widen: bool = True) -> tuple[Draws, Array]:
+        """A column of weighted draws, and for each the coordinates of an outcome's noise."""
+        own, noise = self.belief.dimension, self.noise_dimension
+        points = sampling.normals(seed, own + noise, count)
+        key = self.belief.token, seed, count, (own + noise) // 8, widen
+        draws = remembered(key, 3 * own * count, self.meter, lambda: self.weighted(points, widen))
+        return draws, points[own:]
+
+    def outer(self, seed: Seed, count: int, widen: bool = True) -> Outer:
+        draws, noise = self.sample(seed, count, widen)
+        return self.simulate(draws.transposed(), noise, seed, widen)
+
+    def simulate(self, draws: Draws, noise: Array, seed: Seed, widen: bool = True) -> Outer:
+        """Outcomes for a row of draws, from `(noise_dimension, n_outer)` normal coordinates."""
+        if widen and len(noise) <= 3:  # so that rare outcomes are seen
+            noise, log_ratio = sampling.widen(noise, 1.1)
+            draws = dataclasses.replace(draws, log_weight=draws.log_weight + log_ratio)
+        generator, weights = seed.spawn("simulate").generator(), shares(draws.log_weight, axis=1)
+        parts = [
+            self._simulate(draws.columns(part), noise[:, part], weights[:, part], generator)
+            for part in spans(draws.shape[1], self.batch)
+        ]
+        if len(parts) == 1:
+            return parts[0]
+        joined = Draws(*(_joined([getattr(p.draws, f) for p in parts]) for f in ("z", "state", "log_weight")))
+        given = {name: _joined([part.given[name] for part in parts]) for name in parts[0].given}
+        own = [part.log_likelihood for part in parts if part.log_likelihood is not None]
+        return Outer(joined, given, _joined(own) if own else None)
+
+    def _simulate(self, draws: Draws, noise: Array, weights: Array, generator: np.random.Generator) -> Outer:
+        scope, start, given = self.scope(draws), 0, {}
+        count = draws.shape[1]
+        for name, shape in self.noise_shapes.items():
+            checked = [*self.model.parameters, name] if not given else [name]
+            if repaired := self.screened(draws, checked, weights, scope):
+                return self._simulate(repaired, noise, weights, generator)
+            own = noise[start : (start := start + math.prod(shape))].reshape(*shape, 1, count)
+            with located(self.model.nodes[name].key):
+                value = scope.distribution(name).simulate(own, generator)
+            scope.values[name] = given[name] = np.broadcast_to(value, (*own_shape(value), 1, count))
+        self.meter.add(40.0 * noise.size)
+        if not self.targets.everything:
+            given |= self.targets.observe(scope, self.functions)
+        if CHART in given:
+            log_weight = np.where(given[CHART] < 0, -np.inf, draws.log_weight)
+            draws = dataclasses.replace(draws, log_weight=log_weight)
+        return Outer(draws, given, self._own_likelihood(scope, given) if self.has_density else None)
+
+    def _own_likelihood(self, scope: Scope, given: Mapping[str, Array]) -> Array:
+        terms = []
+        for name in self.model.observations:
+            with located(self.model.nodes[name].key):
+                terms.append(total(scope.distribution(name).log_prob(given[name])))
+                if not np.isfinite(terms[-1]).all():
+                    draw = 0, int(np.argmin(np.isfinite(terms[-1])))
+                    raise InputError(
+                        f"a simulated outcome has a log density of {terms[-1][draw]}"
+                        + circumstances(scope, name, draw)
+                    )
+        return sum(terms[1:], terms[0])[0]
+
+
+def trial_offsets(dimension: int) -> Array:
+    """Two fixed draws near the centre, unequal in every coordinate so that no formula is 0/0."""
+    return 0.3 * np.sin(np.arange(1, 2 * dimension + 1) ** 1.5).reshape(dimension, 1, 2)
+
+
+def _joined(arrays: list[Array]) -> Array:
+    return np.concatenate(arrays, axis=-1)

@@ -1,0 +1,129 @@
+"""One term of the EIG, as a weight on whatever it leaves unobserved."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from boed.arrays import Array, pick, spans, total
+from boed.evidence.belief import log_standard_normal
+from boed.evidence.draws import Draws
+from boed.evidence.experiment import Experiment, Outer, chosen, log_density
+from boed.evidence.targets import CHART, HELD, Given, Offset
+from boed.model.graph import Scope
+from boed.model.readings import Factor
+
+_REACH = 10.0  # prior sds beyond which the model is not run: it may overflow there
+
+
+@dataclass(frozen=True, eq=False)
+class Points:
+    """Inner draws: free coordinates `(dimension, n_inner, n_outer)`, and states (with charts)."""
+
+    u: Array
+    state: Array
+
+    def columns(self, part: slice | Array) -> "Points":
+        return Points(pick(self.u, part), pick(self.state, part))
+
+
+class Integrand:
+    """The density of the data, and of the outcome and the goal if asked, is the integral of this.
+
+    The integral is over standard normal free coordinates, and a sum over states.
+    """
+
+    def __init__(self, experiment: Experiment, outcome: bool, goal: bool) -> None:
+        self.experiment, self.outcome, self.goal = experiment, outcome, goal
+        model, targets = experiment.model, experiment.targets
+        needed = {*model.switches, *experiment.problem.data.observed}
+        needed |= {*model.observations} if outcome else set()
+        needed |= targets.names if goal else set()
+        involved = model.ancestors(needed)
+        fixed = targets.fixed_rows if goal else set()
+        self.free = [row for row in model.rows_of(involved) if row not in fixed]
+        self.held = targets.held if goal else []
+        self.dimension = len(self.free)
+        self.n_states = model.n_states * (targets.n_charts if goal else 1)
+        self.separable = not goal or targets.separable
+        blocks = (model.blocks[name] for name in involved & model.blocks.keys())
+        self.has_counts = any(b.discrete and b.by_state is None and b.rows.start in self.free for b in blocks)
+
+    def own_points(self, outer: Outer, generator: np.random.Generator) -> Points:
+        """The draws that generated the outcomes: exact samples of this term's posterior."""
+        u, state = outer.draws.z[self.free], outer.draws.state
+        if self.goal and CHART in outer.given:
+            chart = np.maximum(outer.given[CHART], 0)
+            for number, own in enumerate(self.experiment.targets.charts):
+                # In its own chart a pivot is solved for, so its coordinate carries nothing.
+                unused = np.isin(self.free, own.pivots)[:, None, None] & (chart == number)
+                u = np.where(unused, generator.standard_normal(u.shape), u)
+            state = state + self.experiment.model.n_states * chart
+        return Points(u, state)
+
+    def place(self, points: Points, given: Given) -> tuple[Draws, list[Factor]]:
+        """Whole draws for these points, and the factors that placing them brings."""
+        experiment, targets = self.experiment, self.experiment.targets
+        model, centre = experiment.model, experiment.belief.mean
+        shapes = [points.u.shape[1:], points.state.shape]
+        shape = np.broadcast_shapes(*shapes, *([] if self.separable else [given[HELD].shape[1:]]))
+        factors: list[Factor] = []
+        u = points.u
+        far = ~(np.abs(u - centre[self.free, None, None]) < _REACH).all(axis=0)
+        if far.any():
+            u = np.where(far, centre[self.free, None, None], u)
+            factors.append((Offset(np.where(far, -np.inf, 0)), np.zeros((1, 1))))
+        z = u
+        if not self.separable or u.shape != (model.dimension, *shape):
+            z = np.zeros((model.dimension, *shape))
+            z[self.free] = u
+        chart, state = np.divmod(points.state, model.n_states) if self.n_states > 1 else (points.state,) * 2
+        if self.separable:
+            return Draws(z, state, np.zeros((1, 1))), factors
+        z[self.held] = given[HELD]
+        if targets.charts:
+            experiment.meter.add(800.0 * len(targets.solved) * len(targets.charts) * math.prod(shape))
+            factors += targets.settle(z, state, chart, given, experiment.functions)
+        pinned = {name: (mask, given[name]) for name, mask in targets.pinned.items()}
+        return Draws(z, state, np.zeros((1, 1)), pinned), factors
+
+    def other_factors(self, scope: Scope, given: Given) -> list[Factor]:
+        """All but the outcome's own likelihood."""
+        goal = self.experiment.targets.factors(scope, given) if self.goal else []
+        return self.experiment.background(scope) + goal
+
+    def factors(self, points: Points, given: Given) -> tuple[list[Factor], list[Factor]]:
+        """The outcome's factors, and the rest."""
+        draws, placed = self.place(points, given)
+        scope = self.experiment.scope(draws, given, run=self.outcome)
+        own = self.experiment.outcome_factors(scope, given) if self.outcome else []
+        return own, placed + self.other_factors(scope, given)
+
+    def _batched(self, score: Callable[[Points, Given], list[Array]], points: Points, given: Given, n_outer: int) -> Array:
+        n_inner, batch = max(points.u.shape[1], len(points.state)), self.experiment.batch
+        result = np.empty((2, n_inner, n_outer))
+        for rows in spans(n_inner, batch):
+            own = Points(points.u[:, rows], points.state[rows] if len(points.state) > 1 else points.state)
+            for part in spans(n_outer, batch // (rows.stop - rows.start)):
+                for k, value in enumerate(score(own.columns(part), chosen(given, part))):
+                    result[k, rows, part] = value
+        return result
+
+    def log_weights(self, points: Points, given: Given) -> tuple[Array, Array]:
+        """The log of the integrand with its normal density, and the outcome's part of that."""
+
+        def score(own: Points, part: Given) -> list[Array]:
+            return [log_density(factors) for factors in self.factors(own, part)]
+
+        outcome, rest = self._batched(score, points, given, points.u.shape[2])
+        return outcome + rest + log_standard_normal(points.u), outcome
+
+    def heights(self, points: Points, given: Given, n_outer: int) -> Array:
+        """What climbing maximises, before the normal density."""
+        return self._batched(lambda *own: [height(sum(self.factors(*own), []))], points, given, n_outer)[0]
+
+
+def height(factors: list[Factor]) -> Array:
+    terms = (total(distribution.guide(value)) for distribution, value in factors)
+    return np.fmax(sum(terms, np.zeros((1, 1))), -np.inf)

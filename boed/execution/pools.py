@@ -1,0 +1,60 @@
+"""The three kinds of worker, each as a `concurrent.futures` executor."""
+
+import os
+import signal
+import threading
+import time
+from concurrent.futures import Executor
+from contextlib import ExitStack
+
+from boed.errors import InputError, RunError
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _start_worker(parent: int) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
+
+    def leave_with_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+
+
+def processes(workers: int) -> Executor:
+    """Kept between runs, since starting them takes about a second."""
+    import loky
+
+    return loky.get_reusable_executor(
+        workers, timeout=60, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
+    )
+
+
+def can_travel(value: object) -> bool:
+    import cloudpickle
+
+    try:
+        cloudpickle.dumps(value)
+    except Exception:
+        return False
+    return True
+
+
+def cluster(address: str, stack: ExitStack) -> Executor:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise InputError("this needs Dask: install boed with its 'dask' extra", "scheduler") from None
+    try:
+        client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
+    except ValueError as error:
+        raise InputError(f"not a scheduler's address: {error}", "scheduler") from None
+    except OSError:
+        raise RunError(f"no Dask scheduler answers at {address}", "scheduler") from None
+    return client.get_executor(pure=False)

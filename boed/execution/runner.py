@@ -1,0 +1,149 @@
+"""Sharing out work. Results never depend on where, or in what order, it is done."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed, wait
+from contextlib import ExitStack
+from functools import cache, partial
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from boed.errors import RunError
+from boed.estimators.replicate import Job, Replicate, replicate
+from boed.evidence.meter import OutOfTime, cancelled
+from boed.execution import pools
+from boed.execution.checkpoint import Checkpoint
+from boed.model.ode import SOLUTION
+from boed.model.problem import Problem
+from boed.settings import Progress, Settings
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_WORTH_PROCESSES = 1.5e9  # work, in all, that repays starting them
+_WORTH_KEEPING = 0.02  # seconds
+
+_libraries = cache(ThreadpoolController)
+
+
+def _attempt(deadline: float, job: Job) -> Replicate | None:
+    try:
+        return replicate(job, deadline)
+    except OutOfTime:
+        return None
+
+
+class Runner:
+    """Formulas run on threads, since NumPy releases the interpreter; Python code on processes."""
+
+    def __init__(self, problem: Problem | None, settings: Settings) -> None:
+        self.settings, self.start = settings, time.time()
+        self.deadline = self.start + (settings.max_seconds or math.inf)
+        self.workers = settings.workers or pools.core_count()
+        python = problem is not None and (problem.runs_user_code or SOLUTION in problem.model.nodes)
+        self.on_processes = python and self.workers > 1 and pools.can_travel(problem)
+        self.on_threads = not python and self.workers > 1
+        self.interrupted = False
+        self.work, self.model_runs, self.busy_seconds = 0.0, 0, 0.0
+        self._offered, self._stack = 0.0, ExitStack()
+        self._shared: Executor | None = None
+        self._checkpoint: Checkpoint | None = None
+
+    def __enter__(self) -> "Runner":
+        with self._stack as stack:
+            # Workers already fill the cores, and a threaded product may round differently.
+            stack.enter_context(_libraries().limit(limits=1))
+            if self.settings.checkpoint:
+                self._checkpoint = Checkpoint(self.settings.checkpoint)
+                stack.callback(self._checkpoint.close)
+            if self.settings.scheduler:
+                self._shared = pools.cluster(self.settings.scheduler, stack)
+            elif self.on_threads:
+                self._shared = stack.enter_context(ThreadPoolExecutor(self.workers))
+            self._stack = stack.pop_all()
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self._stack.close()
+
+    def tell(self, stage: str, done: int = 0, total: int | None = None) -> None:
+        if self.settings.progress:
+            self.settings.progress(Progress(stage, done, total))
+
+    @property
+    def seconds_left(self) -> float:
+        return 0.0 if self.interrupted else self.deadline - time.time()
+
+    @property
+    def work_left_on_clock(self) -> float:
+        """At the pace so far."""
+        if self.deadline == math.inf or not self.work:
+            return math.inf
+        return 0.9 * max(self.seconds_left, 0) * self.work / max(self.busy_seconds, 1e-3)
+
+    def replicates(self, jobs: Sequence[Job], work: float, stage: str | None = None, grace: float = 0) -> list[Replicate | None]:
+        """None for a job that the clock or Ctrl-C cut short. `work` is a forecast of the total."""
+        store, start = self._checkpoint, time.time()
+        results = [store and store.find(job) for job in jobs]
+        left = [number for number, result in enumerate(results) if result is None]
+        try:
+            finished = self._each(partial(_attempt, self.deadline + grace), [jobs[k] for k in left], work * len(left) / max(len(jobs), 1))
+            for done, (position, result) in enumerate(finished, len(jobs) - len(left) + 1):
+                results[left[position]] = result
+                if store and result and result.seconds > _WORTH_KEEPING:
+                    store.keep(jobs[left[position]], result)
+                if stage:
+                    self.tell(stage, done, len(jobs))
+        except KeyboardInterrupt:
+            self.interrupted = True
+        self.work += sum(result.work for k in left if (result := results[k]))
+        self.model_runs += sum(result.model_runs for result in results if result)
+        self.busy_seconds += time.time() - start
+        return results
+
+    def map(self, function: Callable[[T], R], items: Sequence[T], work: float) -> list[R]:
+        results = dict(self._each(function, items, work))
+        return [results[position] for position in range(len(items))]
+
+    def _executor(self, work: float) -> Executor | None:
+        self._offered += work
+        if self._shared or not self.on_processes or self._offered < _WORTH_PROCESSES:
+            return self._shared
+        return pools.processes(self.workers)
+
+    def _each(self, function: Callable[[T], R], items: Sequence[T], work: float) -> Iterator[tuple[int, R]]:
+        left = dict(enumerate(items))
+        for attempt in range(3):
+            executor = self._executor(work)
+            if executor is None or (len(items) == 1 and not self.settings.scheduler):
+                yield from ((position, function(item)) for position, item in left.items())
+                return
+            futures = {}
+            try:
+                futures.update({executor.submit(function, item): k for k, item in left.items()})
+                for future in as_completed(futures):
+                    yield futures[future], future.result()
+                    del left[futures[future]]
+                return
+            except BaseException as error:
+                self._abandon(executor, futures)
+                if not isinstance(error, BrokenExecutor) and type(error).__name__ != "KilledWorker":
+                    raise
+                if attempt == 2:
+                    raise RunError(
+                        "a worker process keeps dying: the model's own code crashes it, or memory"
+                        " runs out. Finished work is kept for --resume"
+                    ) from None
+
+    def _abandon(self, executor: Executor, futures: dict[Any, int]) -> None:
+        if executor is not self._shared:
+            executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
+            return
+        for future in futures:
+            future.cancel()
+        if self.on_threads:
+            cancelled.set()
+            wait([future for future in futures if future.running()])
+            cancelled.clear()

@@ -1,0 +1,163 @@
+"""Formula trees and their evaluation."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from boed.arrays import Array, own_shape, varies
+from boed.errors import InputError, suggestion
+from boed.formula.functions import FUNCTIONS, OPERATORS, common_shape, fixed_integer
+from boed.formula.indexing import Subscript, index
+
+Values = Mapping[str, Any]
+_BUILT_IN = OPERATORS | FUNCTIONS
+
+
+@dataclass
+class Tally:
+    """Passed to a trial evaluation, to check shapes and to learn what one draw costs."""
+
+    cost: float = 0.0
+    width: int = 1  # elements of the largest array that varies between draws
+
+    def add(self, value: Array, cost: float) -> None:
+        if varies(value):
+            elements = math.prod(own_shape(value))
+            self.cost += cost * elements
+            self.width = max(self.width, elements)
+
+
+class Expression:
+    def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
+        raise NotImplementedError
+
+    def children(self) -> tuple["Expression", ...]:
+        return ()
+
+    def walk(self) -> Iterator["Expression"]:
+        pending: list[Expression] = [self]
+        while pending:
+            yield (node := pending.pop())
+            pending.extend(node.children())
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        return frozenset(node.name for node in self.walk() if isinstance(node, Name))
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Expression):
+    value: Array
+
+    def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
+        return self.value
+
+
+@dataclass(frozen=True, eq=False)
+class Name(Expression):
+    name: str
+
+    def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
+        return values[self.name]
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Expression):
+    """An operator, a function or a distribution. A keyword given as `None` holds `None`.
+
+    A user's function is found in `values` under `"name()"`, and is called with the arguments
+    and the tally.
+    """
+
+    function: str
+    arguments: tuple[Expression, ...]
+    keywords: Mapping[str, Expression | None] = field(default_factory=dict)
+
+    def children(self) -> tuple[Expression, ...]:
+        return (*self.arguments, *(value for value in self.keywords.values() if value))
+
+    def check(self, own_functions: Mapping[str, Callable[..., Array]]) -> None:
+        """Refuse an unknown function or the wrong arguments, before anything is evaluated."""
+        name, count = self.function, len(self.arguments)
+        if name in OPERATORS or (name in own_functions and not self.keywords):
+            return
+        if name in own_functions:
+            raise InputError(f"pass the arguments of {name} by position")
+        if name not in FUNCTIONS:
+            known = [*FUNCTIONS, *own_functions]
+            raise InputError(f"unknown function '{name}'{suggestion(name, known)}")
+        function = FUNCTIONS[name]
+        if name in ("min", "max") and count > 1:
+            raise InputError(f"{name} reduces one array; to compare two values use {name}imum")
+        least, most = function.arity
+        if not least <= count <= most:
+            wanted = str(least) if least == most else f"{least} to {most}"
+            hint = " and axis=" if function.takes_axis else ""
+            raise InputError(f"{name} takes {wanted} argument{'s' * (most > 1)}{hint}, not {count}")
+        for keyword in self.keywords:
+            if keyword != "axis" or not function.takes_axis:
+                raise InputError(f"{name} has no argument '{keyword}'")
+
+    def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
+        arguments = [argument.evaluate(values, tally) for argument in self.arguments]
+        function = _BUILT_IN.get(self.function)
+        if function is None:
+            return values[f"{self.function}()"](arguments, tally)
+        if not function.takes_text:
+            arguments = [a if a.dtype.kind == "f" else self._number(a) for a in arguments]
+        if tally and function.elementwise:
+            common_shape(*map(own_shape, arguments))
+        keywords = {
+            keyword: value and fixed_integer(value.evaluate(values), keyword)
+            for keyword, value in self.keywords.items()
+        }
+        result = function.apply(*arguments, **keywords)
+        if tally:
+            tally.add(result, function.cost)
+        return result
+
+    def _number(self, value: Array) -> Array:
+        if value.dtype.kind == "U":
+            raise InputError(f"'{self.function}' needs numbers; text can only be compared with ==")
+        return value.astype(np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Expression):
+    ends: tuple[Expression | None, Expression | None, Expression | None]
+
+    def children(self) -> tuple[Expression, ...]:
+        return tuple(end for end in self.ends if end)
+
+    def resolve(self, values: Values) -> slice:
+        start, stop, step = (
+            end and fixed_integer(end.evaluate(values), "each end of a slice") for end in self.ends
+        )
+        if step == 0:
+            raise InputError("the step of a slice cannot be 0")
+        return slice(start, stop, step)
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Expression):
+    """`base[subscripts]`; a subscript of `None` adds an axis."""
+
+    base: Expression
+    subscripts: tuple[Expression | None, ...]
+
+    def children(self) -> tuple[Expression, ...]:
+        return (self.base, *(subscript for subscript in self.subscripts if subscript))
+
+    def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
+        subscripts: list[Subscript] = [
+            s.resolve(values) if isinstance(s, Slice) else s and s.evaluate(values, tally)
+            for s in self.subscripts
+        ]
+        result = index(self.base.evaluate(values, tally), subscripts)
+        if tally:
+            tally.add(result, 0.1)
+        return result

@@ -1,0 +1,13 @@
+"""Sizes past which input is refused. Each is far above what real scenarios need."""
+
+SCENARIO_BYTES = 5_000_000
+TABLE_BYTES = 100_000_000
+TABLE_ROWS = 1_000_000
+FORMULA_CHARACTERS = 20_000
+FORMULA_DEPTH = 200
+ARRAY_ELEMENTS = 1_000_000  # of any one value, for one draw
+ARRAY_DIMENSIONS = 8
+PARAMETER_ELEMENTS = 2_000
+DESIGN_ELEMENTS = 10_000
+READINGS = 100_000  # in one experiment, after repeats reduce to sufficient statistics
+CANDIDATES = 100_000

@@ -1,0 +1,1 @@
+"""A problem: its model as a graph of named values, its design variables, goal and data."""

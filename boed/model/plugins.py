@@ -1,0 +1,301 @@
+"""Users' Python code: functions for formulas, likelihoods, and `scipy.stats` priors."""
+
+import hashlib
+import math
+import sys
+import traceback
+import types
+import uuid
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from boed.arrays import Array, Shape, lift, own_shape, varies
+from boed.distributions.base import Distribution, Rule
+from boed.errors import BoedError, InputError, RunError, suggestion
+from boed.formula import Tally, Values
+from boed.model.nodes import shown
+
+_MOST_REMEMBERED = 2**23  # numbers, over all remembered calls of one process
+_PACKAGE = str(Path(__file__).parents[1])
+
+
+@dataclass(frozen=True)
+class Imported:
+    """A name in a user's file. The text travels with it, so a worker needs no shared disk."""
+
+    path: str
+    source: bytes = field(repr=False)
+    name: str
+
+    @property
+    def identity(self) -> str:
+        return hashlib.sha256(self.path.encode() + self.source).hexdigest()[:24]
+
+    def resolve(self) -> Any:
+        module_name = f"boed_plugin_{self.identity}"
+        if module_name not in sys.modules:
+            module = sys.modules[module_name] = types.ModuleType(module_name)
+            module.__file__ = self.path
+            if (folder := str(Path(self.path).parent)) not in sys.path:
+                sys.path.append(folder)  # for the file's own neighbours
+            try:
+                exec(compile(self.source, self.path, "exec"), vars(module))
+            except (Exception, SystemExit) as error:
+                del sys.modules[module_name]
+                raise InputError(f"loading {Path(self.path).name} failed: {_fault(error)}") from error
+        names = vars(sys.modules[module_name])
+        if self.name not in names:
+            hint = suggestion(self.name, (name for name in names if callable(names[name]) and name[0] != "_"))
+            raise InputError(f"{Path(self.path).name} does not define '{self.name}'{hint}")
+        return names[self.name]
+
+
+def _resolved(code: Any) -> Any:
+    return code.resolve() if isinstance(code, Imported) else code
+
+
+def _fault(error: BaseException) -> str:
+    """An exception with the user's own line: the innermost one outside boed and libraries."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [f for f in frames if not f.filename.startswith(_PACKAGE) and "-packages" not in f.filename]
+    line = f" ({Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line})" if own else ""
+    return f"{type(error).__name__}: {error}{line}"
+
+
+def _guarded(call: Callable[[], Any], name: str, circumstances: Callable[[], str]) -> Array:
+    try:
+        result = call()
+    except BoedError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise RunError(f"{name} raised {_fault(error)} when given {circumstances()}") from error
+    try:
+        if result is None:
+            raise TypeError
+        return np.asarray(result, dtype=float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must return numbers, not {str(result)[:60]}") from None
+
+
+def _by_draw(array: Array, draws: Shape) -> Array:
+    """A copy with one leading axis of draws, as users' code takes it."""
+    shape = own_shape(array)
+    flat = np.broadcast_to(array, (*shape, *draws)).reshape(*shape, math.prod(draws))
+    return np.moveaxis(flat, -1, 0).copy()
+
+
+def _from_draws(array: Array, draws: Shape, name: str) -> Array:
+    if array.shape[:1] != (math.prod(draws),):
+        raise InputError(
+            f"{name} must return a leading axis of {math.prod(draws)} draws,"
+            f" not shape {list(array.shape)}"
+        )
+    return np.moveaxis(array, 0, -1).reshape(*array.shape[1:], *draws)
+
+
+def _listed(values: Mapping[str, Array]) -> str:
+    return ", ".join(f"{name} = {shown(np.asarray(value))}" for name, value in values.items())
+
+
+def _culprit(call: Callable[[slice], Any], count: int) -> int:
+    """Bisect a batch that raised, for a draw that raises alone."""
+    start, stop = 0, count
+    while stop - start > 1:
+        middle = (start + stop) // 2
+        try:
+            call(slice(start, middle))
+            start = middle
+        except Exception:
+            stop = middle
+    return start
+
+
+_remembered: OrderedDict[tuple[str, bytes], Array] = OrderedDict()
+
+
+@dataclass(frozen=True, eq=False)
+class UserFunction:
+    """A deterministic function. Calls made one draw at a time are remembered, never repeated.
+
+    `called` is told a digest of each such call's arguments.
+    """
+
+    name: str
+    code: Any
+    vectorized: bool = False
+    called: Callable[[bytes], None] | None = None
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def __call__(self, arguments: Sequence[Array], tally: Tally | None) -> Array:
+        draws = np.broadcast_shapes((1, 1), *(argument.shape[-2:] for argument in arguments))
+        batch = [_by_draw(argument, draws) for argument in arguments]
+        function, count = _resolved(self.code), math.prod(draws)
+        if self.vectorized:
+
+            def call(part: slice) -> Any:
+                return function(*(argument[part] for argument in batch))
+
+            results = _guarded(
+                lambda: call(slice(None)), self.name, lambda: self._given(batch, _culprit(call, count))
+            )
+        else:
+            each = [self._one(function, batch, draw) for draw in range(count)]
+            if len({result.shape for result in each}) > 1:
+                raise InputError(f"{self.name} must return one shape for every draw")
+            results = np.stack(each)
+        value = _from_draws(results, draws, self.name)
+        if tally:
+            tally.add(value, 30)
+        return value
+
+    def _one(self, function: Callable[..., Any], batch: list[Array], draw: int) -> Array:
+        arguments = [argument[draw] for argument in batch]
+        contents = b"|".join(str(a.shape).encode() + a.tobytes() for a in arguments)
+        key = self.token, hashlib.blake2b(contents, digest_size=16).digest()
+        if self.called:
+            self.called(key[1])
+        result = _remembered.get(key)
+        if result is None:
+            plain = [argument.copy() if argument.ndim else argument.item() for argument in arguments]
+            result = _guarded(lambda: function(*plain), self.name, lambda: self._given(batch, draw))
+            _remembered[key] = result = result.copy()
+            if len(_remembered) * (result.size + 40) > _MOST_REMEMBERED:
+                _remembered.popitem(last=False)
+        return result
+
+    @staticmethod
+    def _given(batch: list[Array], draw: int) -> str:
+        return f"the arguments ({', '.join(shown(np.asarray(a[draw])) for a in batch)})"
+
+
+@dataclass(frozen=True, eq=False)
+class PluginLikelihood(Distribution):
+    """A user's `simulate` and `log_prob` at a batch of draws. The whole outcome is one reading."""
+
+    vector = True
+    plain = False
+    plugin: Any
+    parameters: Mapping[str, Array]
+    design: Mapping[str, Any]
+
+    @property
+    def noise_shape(self) -> Shape:
+        return (0,)
+
+    def rules(self) -> list[Rule]:
+        return []
+
+    def _call(self, name: str, call: Callable[..., Any], *leading: Array) -> Array:
+        arrays = [*leading, *self.parameters.values()]
+        draws = np.broadcast_shapes(*(array.shape[-2:] for array in arrays))
+        first = [_by_draw(array, draws) for array in leading]
+        named = {name: _by_draw(value, draws) for name, value in self.parameters.items()}
+
+        def on(part: slice) -> Any:
+            return call(*(array[part] for array in first), {n: v[part] for n, v in named.items()})
+
+        def given(draw: int) -> str:
+            values = {name: value[draw] for name, value in named.items()}
+            return f"the draw {_listed(values)} and the design {_listed(self.design)}"
+
+        count = math.prod(draws)
+        result = _guarded(lambda: on(slice(None)), name, lambda: given(_culprit(on, count)))
+        value = _from_draws(result, draws, name)
+        if not leading and np.isnan(result).any():
+            raise InputError(f"simulate gives NaN at {given(np.argwhere(np.isnan(result))[0, 0])}")
+        return value
+
+    def simulate(self, z: Array, generator: np.random.Generator) -> Array:
+        own = self.map(lambda value: np.broadcast_to(value, (*own_shape(value), *z.shape[-2:])))
+        return own._call("simulate", lambda named: self.plugin.simulate(named, dict(self.design), generator))
+
+    def map(self, change: Callable[[Array], Array]) -> "PluginLikelihood":
+        changed = {name: change(value) for name, value in self.parameters.items()}
+        return PluginLikelihood(self.plugin, changed, self.design)
+
+    def log_prob(self, x: Array) -> Array:
+        if not hasattr(self.plugin, "log_prob"):
+            raise InputError("this needs the likelihood's log_prob, and it has only simulate")
+        value = self._call("log_prob", lambda y, named: self.plugin.log_prob(y, named, dict(self.design)), x)
+        if own_shape(value):
+            raise InputError(
+                f"log_prob must return one number for each draw, not {list(own_shape(value))};"
+                " sum over the readings"
+            )
+        return value
+
+
+@dataclass(frozen=True, eq=False)
+class PluginLaw:
+    code: Any
+    parameters: tuple[str, ...]
+    design: Mapping[str, Callable[[Array], Any]]  # turns each design value into a plain one
+    _instances: dict[str, Any] = field(default_factory=dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_instances": {}}
+
+    @property
+    def plugin(self) -> Any:
+        if not self._instances:
+            found = _resolved(self.code)
+            try:
+                plugin = found() if isinstance(found, type) else found
+            except Exception as error:
+                raise InputError(f"making the likelihood failed: {_fault(error)}") from error
+            if not callable(getattr(plugin, "simulate", None)):
+                raise InputError("the likelihood needs a method simulate(params, design, rng)")
+            self._instances["own"] = plugin
+        return self._instances["own"]
+
+    def evaluate(self, values: Values, tally: Tally | None = None) -> PluginLikelihood:
+        if any(varies(values[name]) for name in self.design):
+            raise InputError("a likelihood takes one design at a time")
+        design = {name: plain(values[name][..., 0, 0]) for name, plain in self.design.items()}
+        design = {name: np.array(v) if isinstance(v, list) else v for name, v in design.items()}
+        return PluginLikelihood(self.plugin, {name: values[name] for name in self.parameters}, design)
+
+
+@dataclass(frozen=True, eq=False)
+class ScipyPrior(Distribution):
+    """A frozen `scipy.stats` distribution of one variable. It is its own law."""
+
+    frozen: Any
+
+    def evaluate(self, values: Values, tally: Tally | None = None) -> "ScipyPrior":
+        return self
+
+    @property
+    def is_discrete(self) -> bool:
+        return hasattr(self.frozen, "logpmf") and not hasattr(self.frozen, "logpdf")
+
+    @property
+    def shape(self) -> Shape:
+        return np.shape(self.frozen.median())
+
+    def rules(self) -> list[Rule]:
+        median = lift(self.frozen.median())
+        return [Rule("the median", median, np.isfinite(median), "a finite number")]
+
+    def _apply(self, method: Callable[[Array], Array], x: Array) -> Array:
+        x = x * np.ones((*self.shape, 1, 1))
+        return np.moveaxis(method(np.moveaxis(x, (-2, -1), (0, 1))), (0, 1), (-2, -1))
+
+    def from_normal(self, z: Array) -> Array:
+        quantile = getattr(self.frozen, "ppf", None) or self.frozen.icdf
+        return self._apply(quantile, np.clip(special.ndtr(z), 1e-300, 1 - 2**-53))
+
+    def log_prob(self, x: Array) -> Array:
+        return self._apply(self.frozen.logpmf if self.is_discrete else self.frozen.logpdf, x)
+
+    def largest(self) -> Array | None:
+        low, high = map(lift, self.frozen.support())
+        listed = hasattr(getattr(self.frozen, "dist", self.frozen), "xk")  # may not be whole
+        usable = self.is_discrete and not listed and (low >= 0).all() and np.isfinite(high).all()
+        return high if usable else None

@@ -1,0 +1,148 @@
+"""Everything that a scenario says, ready to be worked on."""
+
+import hashlib
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+
+from boed.arrays import Array, lift, own_shape
+from boed.errors import InputError, located, suggestion
+from boed.formula import Call, Expression
+from boed.model.graph import Model, Scope
+from boed.model.readings import Readings
+from boed.model.variables import Design, Variable
+
+COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
+_ROUNDING = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class Stated:
+    """A formula with the text that the user wrote."""
+
+    text: str
+    expression: Expression
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    targets: tuple[Stated, ...] = ()
+    predict: str | None = None
+    constraints: tuple[Stated, ...] = ()
+    cost: Stated | None = None
+    nats_per_cost: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Where a problem came from."""
+
+    file: str | None = None
+    text: str | None = None
+    checksums: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    title: str
+    model: Model
+    variables: Mapping[str, Variable]
+    goal: Goal
+    source: Source
+    candidates: Mapping[str, Design] = field(default_factory=dict)
+    units: Mapping[str, str] = field(default_factory=dict)
+    variants: Mapping[str, Model] = field(default_factory=dict)
+    data: Readings = field(default_factory=Readings)
+    runs_user_code: bool = False
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Changes whenever the scenario, a file that it names, the data or boed itself does."""
+        rows = [(row.design, row.values, row.sides) for row in self.data.rows]
+        data = [[(name, value.tolist()) for name, value in part.items()] for row in rows for part in row]
+        variant = next((name for name, model in self.variants.items() if model is self.model), None)
+        origin = self.source.text or uuid.uuid4().hex  # Python objects cannot be told apart
+        parts = origin, sorted(self.source.checksums.items()), data, variant, metadata.version("boed")
+        return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Name the file in errors, and leave NaNs to the checks that explain them."""
+        with located(file=self.source.file), np.errstate(all="ignore"):
+            yield
+
+    def read_design(self, values: Mapping[str, Any], key: str = "design") -> Design:
+        if not isinstance(values, Mapping):
+            raise InputError("expected a value for each design variable, by name", key)
+        for name in values.keys() - self.variables.keys():
+            hint = suggestion(str(name), self.variables)
+            raise InputError(f"unknown design variable '{name}'{hint}", key)
+        design = {}
+        for name, variable in self.variables.items():
+            if name not in values:
+                raise InputError(f"no value for the design variable '{name}'", key)
+            with located(f"{key}.{name}"):
+                design[name] = variable.read(values[name])
+        return design
+
+    def plain(self, design: Design) -> dict[str, Any]:
+        return {name: self.variables[name].plain(value) for name, value in design.items()}
+
+    def _scope(self, design: Design) -> Scope:
+        return Scope(self.model, {name: lift(value) for name, value in design.items()})
+
+    def cost(self, design: Design) -> float | None:
+        if self.goal.cost is None:
+            return None
+        expression = self.goal.cost.expression
+        with located("goal.cost"):
+            value = expression.evaluate(self._scope(design).needing(expression.names))
+            if value.size != 1 or value.dtype.kind == "U" or not np.isfinite(value).all():
+                raise InputError(f"the cost must be one finite number; its shape is {list(own_shape(value))} and it starts {value.ravel()[:1]}")
+        return float(value.item())
+
+    def penalty(self, design: Design) -> float:
+        """What a design's cost takes from its EIG to give its score."""
+        return self.goal.nats_per_cost * (self.cost(design) or 0) if self.goal.nats_per_cost else 0.0
+
+    def margins(self, design: Design) -> list[tuple[str, str, Array]]:
+        """Each constraint's text, its kind (`==` or `>=`), and by how much it holds, scaled to 1."""
+        scope, found = self._scope(design), []
+        for number, constraint in enumerate(self.goal.constraints):
+            values = scope.needing(constraint.expression.names)
+            with located(f"goal.constraints[{number}]"):
+                for kind, margin in _margins(constraint.expression, values):
+                    found.append((constraint.text, kind, np.nan_to_num(margin, nan=-1).ravel()))
+        return found
+
+    def breaks(self, design: Design) -> list[str]:
+        """The bounds and constraints that a design breaks, in words."""
+        broken = [text for name, v in self.variables.items() for text in v.breaks(design[name])]
+        for text, kind, margin in self.margins(design):
+            if ((-abs(margin) if kind == "==" else margin) < -_ROUNDING).any() and text not in broken:
+                broken.append(text)
+        return broken
+
+
+def _margins(condition: Expression, values: Mapping[str, Any]) -> list[tuple[str, Array]]:
+    assert isinstance(condition, Call)
+    operator = condition.function
+    if operator == "and" and all(isinstance(part, Call) for part in condition.arguments):
+        return [margin for part in condition.arguments for margin in _margins(part, values)]
+    if operator in COMPARISONS and operator != "!=":
+        left, right = (side.evaluate(values) for side in condition.arguments)
+        if "U" not in (left.dtype.kind, right.dtype.kind):
+            difference = (1.0 * left - right) * (-1 if "<" in operator else 1)
+            size = np.maximum(np.abs(1.0 * left), np.abs(1.0 * right))
+            if operator == "==":  # against zero, rounding has no size to be judged by
+                return [("==", difference / np.where((left == 0) | (right == 0), 1, size))]
+            size = np.where((left == 0) | (right == 0), np.sqrt(size * (1 + size)), size)
+            strictness = 2 * _ROUNDING * (operator in ("<", ">"))
+            return [(">=", np.where(difference == 0, 0, difference / size) - strictness)]
+    return [(">=", np.where(condition.evaluate(values) != 0, 1.0, -1.0))]

@@ -1,0 +1,1 @@
+"""From replicates to an interval, and the planning of work to reach a tolerance."""

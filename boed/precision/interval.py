@@ -1,0 +1,140 @@
+"""The interval, the same for every estimator.
+
+It runs from the mean lower estimate, less a Student-t margin, to the mean upper estimate, plus
+one. The margins come from independent replicates, each of which redraws everything.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from boed.arrays import Array, shares
+from boed.estimators.base import Estimator, Size
+from boed.estimators.replicate import Replicate
+
+# Means of scrambled Sobol points are skewed, so a 95% interval takes the t margin for 97.5%.
+MISS_RATE = 0.025
+_UNSEEN = 4.0  # nats that one draw of a kind never yet seen could carry
+
+
+def t_quantile(count: int, miss_rate: float) -> float:
+    return float(-special.stdtrit(count - 1, miss_rate / 2))
+
+
+def standard_error(values: Array) -> float:
+    return float(values.std(ddof=1) / math.sqrt(len(values))) if np.isfinite(values).all() else math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    estimator: Estimator
+    size: Size
+    replicates: tuple[Replicate, ...]
+
+    def field(self, name: str) -> Array:
+        return np.array([getattr(replicate, name) for replicate in self.replicates], float)
+
+    def _pooled(self, name: str) -> Array:
+        """Values whose mean is the ratio over all replicates, which has less bias than their own."""
+        values = self.field(name)
+        if not np.isfinite(values).all():
+            return values
+        weights = shares(self.field("log_weight"))
+        mean = weights @ values
+        return mean + len(values) * weights * (values - mean)
+
+    @cached_property
+    def lowers(self) -> Array:
+        return self._pooled("lower")
+
+    @cached_property
+    def uppers(self) -> Array:
+        return self._pooled("upper")
+
+    @cached_property
+    def values(self) -> Array | None:
+        return None if self.replicates[0].value is None else self._pooled("value")
+
+    @property
+    def lower(self) -> float:
+        return float(self.lowers.mean())
+
+    @property
+    def upper(self) -> float:
+        return float(self.uppers.mean())
+
+    @property
+    def sides(self) -> str:
+        """Which ends bound the EIG. A lower bound given as the point estimate has no partner."""
+        alone = self.values is not None and bool((self.values == self.lowers).all()) and self.upper == math.inf
+        return "lower" if alone and self.estimator.bias == "bracketed" else self.estimator.sides
+
+    @property
+    def gap(self) -> float:
+        return max(self.upper - self.lower, 0.0)
+
+    @cached_property
+    def largest(self) -> float:
+        """The most that a single outer draw moves the estimate."""
+        return float((shares(self.field("log_weight")) * self.field("largest")).max())
+
+    @cached_property
+    def floor(self) -> float:
+        """Replicates can agree by all holding the same few rare events, or none."""
+        return max(self.largest, _UNSEEN / self.field("draws").sum(), 1e-12)
+
+    @cached_property
+    def errors(self) -> tuple[float, float]:
+        """Standard errors of the lower and the upper estimate."""
+        return max(standard_error(self.lowers), self.floor), max(standard_error(self.uppers), self.floor)
+
+    @property
+    def se(self) -> float:
+        """Of the point estimate."""
+        if self.values is not None:
+            return max(standard_error(self.values), self.floor)
+        middle = standard_error((self.lowers + self.uppers) / 2)
+        return max(middle if self.gap < 0.1 else min(self.errors), self.floor)
+
+    def interval(self, multiplicity: int = 1) -> tuple[float, float]:
+        """With `multiplicity`, one of that many intervals that all hold at once."""
+        t = t_quantile(len(self.replicates), MISS_RATE / multiplicity)
+        low, high = min(self.lower, self.upper), max(self.lower, self.upper)
+        return max(low - t * self.errors[0], 0.0), max(high + t * self.errors[1], t * self.floor)
+
+    def half_width(self, multiplicity: int = 1) -> float:
+        low, high = self.interval(multiplicity)
+        return (high - low) / 2
+
+    def eig(self, tolerance: float) -> float:
+        """The middle of the bounds; but an upper bound can be wildly high, so stay near the lower."""
+        if self.values is not None and math.isfinite(value := float(self.values.mean())):
+            return max(value, 0.0)
+        lower = max(self.lower, 0.0)
+        return max(lower + min((self.upper - lower) / 2, max(2 * tolerance, 0.05 * lower)), 0.0)
+
+    def dominated(self, tolerance: float) -> bool:
+        """Whether a few draws decide the estimate."""
+        return self.largest > max(0.05 * self.lower, tolerance / 10)
+
+    @property
+    def outer_size(self) -> float:
+        return float(self.field("outer_size").sum())
+
+
+def paired_interval(first: Summary, second: Summary, miss_rate: float) -> tuple[float, float]:
+    """For the first EIG less the second. The ends cross, so nesting bias cannot separate them."""
+    count = min(len(first.replicates), len(second.replicates))
+    t = t_quantile(count, miss_rate)
+    ends = []
+    for sign, left, right in ((-1, first.lowers, second.uppers), (1, first.uppers, second.lowers)):
+        if not (np.isfinite(left).all() and np.isfinite(right).all()):
+            ends.append(sign * math.inf)
+            continue
+        spread = standard_error(left[:count] - right[:count])
+        error = max(spread, min(first.floor, second.floor) / 4, 1e-10)
+        ends.append(float(left.mean() - right.mean() + sign * t * error))
+    return min(ends), max(ends)

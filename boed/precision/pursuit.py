@@ -1,0 +1,176 @@
+"""Choosing an estimator for one design, and the sizes that reach the tolerance.
+
+Pilots fix a plan, and fresh replicates give the answer. An interval is never accepted from the
+draws that planned it, because stopping as soon as one looks narrow favours those that are too
+narrow. All choices rest on counted work, so one seed gives one answer on any machine.
+"""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+from boed.errors import InputError
+from boed.estimators import AUTO, AUTO_CHOICES, FALLBACK, named
+from boed.estimators.base import Estimator, Size
+from boed.estimators.replicate import Replicate
+from boed.evidence.experiment import Experiment
+from boed.precision.forecast import (
+    REPLICATES,
+    Allowance,
+    Forecast,
+    fitted_size,
+    forecast,
+    merit,
+    needs,
+    open_gap,
+)
+from boed.precision.interval import Summary
+
+_CHEAP = 1e8  # work too small for another estimator's pilot to save anything
+_WORTH_A_TRY = 1.5e9  # work below which a plan is run without a further pilot
+_MOST_PILOTS, _MOST_FINALS = 14, 8
+
+
+@dataclass(frozen=True)
+class Request:
+    """`stream` names the random numbers, which designs at the same step share."""
+
+    estimator: Estimator
+    size: Size
+    replicates: int
+    stream: tuple[str, int]
+    work: float
+
+    @property
+    def final(self) -> bool:
+        return self.stream[0] == "final"
+
+
+def applicable(experiment: Experiment, name: str) -> list[Estimator]:
+    if name == AUTO:
+        return [own for own in AUTO_CHOICES if not own.obstacle(experiment)] or [FALLBACK]
+    if obstacle := named(name).obstacle(experiment):
+        raise InputError(f"{name} does not apply here: {obstacle}", "estimator")
+    return [named(name)]
+
+
+class Pursuit:
+    def __init__(self, experiment: Experiment, estimator: str) -> None:
+        self.experiment, self.automatic = experiment, estimator == AUTO
+        self.untried = applicable(experiment, estimator)
+        self.seen: dict[str, Summary] = {}
+        self.piloted: dict[str, float] = {}
+        self.final: Summary | None = None
+        self.reason = "asked for"
+        self.work, self.model_runs, self.pilots, self.finals = 0.0, 0, 0, 0
+        self.stopped = False
+
+    @property
+    def summary(self) -> Summary | None:
+        """The answer, or else the narrowest pilot."""
+        return self.final or min(self.seen.values(), key=lambda s: (s.half_width(), -s.lower), default=None)
+
+    def met(self, tolerance: float, multiplicity: int) -> bool:
+        final = self.final
+        if final is None or final.dominated(tolerance) or final.outer_size < 400:
+            return False
+        if final.sides != "both":  # only its noise can be narrowed
+            return 2.5 * multiplicity**0.1 * final.se <= tolerance
+        return final.half_width(multiplicity) <= tolerance
+
+    def request(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
+        """The next run to make, or None if there is no more to gain."""
+        if self.stopped or self.met(tolerance, multiplicity) or self.finals >= _MOST_FINALS:
+            return None
+        spendable = allowance.scaled(0.9)
+        options = [f for s in self.seen.values() if (f := forecast(self.experiment, s, tolerance, multiplicity, spendable))]
+        # An estimator that keeps promising and failing loses its turn.
+        best = min(options, key=lambda option: merit(self._with_sunk_work(option)), default=None)
+        if self.untried and (first := self._first_pilot(best, allowance)):
+            return first
+        if best is None or (self.final and not best.reaches and best.half_width > 0.8 * self.final.half_width(multiplicity)):
+            return None
+        if self.automatic:
+            self.reason = self._explained(best, options)
+        return self._next_pilot(best, allowance) or Request(
+            best.estimator, best.size, REPLICATES, ("final", self.finals), best.needs.work
+        )
+
+    def work_to_reach(self, tolerance: float, multiplicity: int) -> float:
+        options = (forecast(self.experiment, s, tolerance, multiplicity, Allowance(math.inf)) for s in self.seen.values())
+        return min((option.needs.work for option in options if option and option.reaches), default=math.inf)
+
+    def _with_sunk_work(self, option: Forecast) -> Forecast:
+        work = option.needs.work + 2 * self.piloted.get(option.estimator.name, 0)
+        return dataclasses.replace(option, needs=Allowance(work))
+
+    def _first_pilot(self, best: Forecast | None, allowance: Allowance) -> Request | None:
+        experiment, estimator = self.experiment, self.untried[0]
+        size, count = estimator.first(experiment), self._pilot_replicates
+        while count * estimator.runs(experiment, size) > allowance.model_runs / 3 and size.n_outer > 2:
+            inner = size.n_inner if estimator.inner_step != 2 else max(size.n_inner // 2, 2)
+            size = Size(size.n_outer // 2, inner)
+        work = count * estimator.cost(experiment, size)
+        if self.seen and (work > allowance.work / 4 or count * estimator.runs(experiment, size) > allowance.model_runs / 3):
+            return None
+        if best and (best.needs.work < max(_CHEAP, 4 * work) if best.reaches else experiment.setup.slow and best.half_width < 0.3):
+            return None
+        return Request(estimator, size, count, ("pilot", 0), work)
+
+    @property
+    def _pilot_replicates(self) -> int:
+        return 4 if self.experiment.setup.slow else 8
+
+    def _next_pilot(self, plan: Forecast, allowance: Allowance) -> Request | None:
+        """A step towards the plan, when that lies too far from what has been seen."""
+        seen, experiment = self.seen[plan.estimator.name], self.experiment
+        leap, gap = plan.size.n_inner / seen.size.n_inner, open_gap(seen)
+        small = plan.needs.work < _WORTH_A_TRY and gap < 0.3 and leap <= 16
+        near = plan.needs.work < 24 * seen.field("work").sum() and (leap == 1 or (leap <= 2 and gap < 0.1))
+        if small or near or self.pilots >= _MOST_PILOTS:
+            return None
+        n_inner = min(plan.size.n_inner, seen.size.n_inner * (8 if plan.estimator.inner_step == 2 else plan.estimator.inner_step))
+        before, wanted = seen.size.n_outer * seen.size.rounds, plan.size.n_outer * plan.size.rounds
+        outer = min(8 * before, max(wanted / 4, 2 * before)) if leap == 1 else min(2 * before, max(wanted / 8, before), wanted)
+        size = fitted_size(experiment, plan.estimator, outer, n_inner)
+        cost = needs(experiment, seen, size, self._pilot_replicates)
+        if not allowance.scaled(0.15).covers(cost):
+            return None
+        return Request(plan.estimator, size, self._pilot_replicates, ("pilot", self.pilots), cost.work)
+
+    def _explained(self, best: Forecast, options: list[Forecast]) -> str:
+        name, remarks = best.estimator.name, []
+        for other in self.seen.values():
+            rival = next((o for o in options if o.estimator is other.estimator), None)
+            if other.estimator is best.estimator:
+                continue
+            if rival and rival.reaches and best.reaches:
+                remarks.append(f"{other.estimator.name} would need {rival.needs.work / best.needs.work:.2g} times the work")
+            else:
+                apart = f"{other.gap:.2g} nats" if math.isfinite(other.gap) else "infinitely far"
+                remarks.append(f"{other.estimator.name} would not do better (its pilot's bounds were {apart} apart)")
+        if not self.experiment.has_density:
+            return "the likelihood has no log_prob, so only a lower bound can be had"
+        return "; ".join(remarks) or f"the pilot showed that {name} is enough"
+
+    def record(self, request: Request, replicates: list[Replicate]) -> None:
+        """Take in a run, of which some replicates may have been cut short."""
+        name = request.estimator.name
+        work = sum(replicate.work for replicate in replicates)
+        self.work += work
+        self.model_runs += sum(replicate.model_runs for replicate in replicates)
+        self.piloted[name] = self.piloted.get(name, 0) + work
+        self.untried = [own for own in self.untried if own is not request.estimator]
+        self.finals += request.final
+        self.pilots += not request.final
+        complete = len(replicates) == request.replicates
+        self.stopped |= not complete
+        if len(replicates) < 2:
+            return
+        summary = Summary(request.estimator, request.size, tuple(replicates))
+        standing = self.summary
+        if complete or standing is None or summary.half_width() < standing.half_width():
+            self.seen[name] = summary
+            # A later run replaces an earlier one, unless it is far worse: the gap had not closed.
+            if request.final and len(replicates) >= 8 and not (self.final and summary.half_width() > 2 * self.final.half_width()):
+                self.final = summary

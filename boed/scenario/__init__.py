@@ -1,0 +1,1 @@
+"""Scenario files and the tables that come with them, to a `Problem`."""
