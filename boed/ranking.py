@@ -80,9 +80,7 @@ class Ranker:
             return runs * SLOW_RUN * 1.01
         scale = settings.effort * max((settings.max_seconds or 0) / 60, 1)
         scale *= 4 if SOLUTION in setup.problem.model.nodes else 1
-        # A function costs what it is planned at, give or take; only a big excess cuts the budget.
-        excess = 10 ** int(math.log10(max((setup.seconds_per_run or 0) / 2e-5, 1)))
-        return scale * max(_WORK * count**0.25, 1e9 * count) / excess
+        return scale * max(_WORK * count**0.25, 1e9 * count) / setup.excess
 
     @property
     def tolerance(self) -> float:
@@ -134,9 +132,9 @@ class Ranker:
     def _carry_out(self, requests: list[tuple[Pursuit, Request]]) -> None:
         runner, work = self.runner, sum(request.work for _, request in requests)
         final, allowed = requests[0][1].final, self._allowance(len(requests)).model_runs
-        if self.setup.slow and self.setup.seconds_per_run and not self.spent:
+        if self.setup.slow and not self.spent:
             runs = min(self.budget / SLOW_RUN, allowed * len(requests))
-            runner.tell(slow_note("Ranking", runs, self.setup.seconds_per_run, runner.workers))
+            runner.tell_slow("The ranking", runs, self.setup)
         owners, jobs = [], []
         for number in range(max(request.replicates for _, request in requests)):
             for position, (pursuit, request) in enumerate(requests):
@@ -251,9 +249,3 @@ class Ranker:
                 "model_runs": pursuit.model_runs,
             }
         )
-
-
-def slow_note(task: str, runs: float, seconds_per_run: float, workers: int) -> str:
-    seconds = runs * seconds_per_run / workers
-    span = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes" if seconds > 120 else f"{seconds:.0f} seconds"
-    return f"A model run takes {1000 * seconds_per_run:.3g} ms. {task} takes up to {runs:,.0f} runs: about {span}."

@@ -111,6 +111,11 @@ class Distribution:
         return self.discrete
 
     @property
+    def moves_smoothly(self) -> bool:
+        """Whether a draw is a smooth function of the arguments, for fixed coordinates."""
+        return not self.is_discrete
+
+    @property
     def shape(self) -> Shape:
         return common_shape(*(own_shape(array) for array in self.arrays()))
 

@@ -110,6 +110,7 @@ class Truncated(_Limited):
 @dataclass(frozen=True, eq=False)
 class Censored(_Limited):
     plain = False
+    moves_smoothly = False
 
     def from_normal(self, z: Array) -> Array:
         return np.clip(self.base.from_normal(z), self.low, self.high)

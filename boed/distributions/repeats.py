@@ -72,6 +72,10 @@ class Counted(Distribution):
         return self.base.is_discrete
 
     @property
+    def moves_smoothly(self) -> bool:
+        return self.base.moves_smoothly
+
+    @property
     def _by_element(self) -> Array:
         return self.count[..., None, :, :] if self.base.vector else self.count
 

@@ -20,7 +20,7 @@ from boed.evidence.proposals import FIRST_DRAWS, GROWTH
 from boed.sampling import Seed
 
 
-def _top_level(size: Size) -> int:
+def top_level(size: Size) -> int:
     return max(round(math.log(size.n_inner / FIRST_DRAWS, GROWTH)), 0)
 
 
@@ -29,7 +29,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 
     def evidence(outcome: bool, goal: bool) -> Evidence:
         integrand = Integrand(experiment, outcome, goal)
-        return adaptive_evidence(integrand, outer, _top_level(size), seed.spawn("inner", outcome, goal))
+        return adaptive_evidence(integrand, outer, top_level(size), seed.spawn("inner", outcome, goal))
 
     marginal = evidence(outcome=True, goal=False)
     if targets.everything:
@@ -49,7 +49,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 
 ADAPTIVE = Estimator(
     "adaptive", terms, "bracketed", summary="importance sampling fitted to each outcome",
-    runs=lambda experiment, size: 70 * size.n_outer * 2 ** _top_level(size),
-    overhead=lambda experiment, size: 1.5e6 * 2 ** _top_level(size),
+    runs=lambda experiment, size: 70 * size.n_outer * 2 ** top_level(size),
+    overhead=lambda experiment, size: 1.5e6 * 2 ** top_level(size),
     first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)), inner_step=GROWTH, most_inner=FIRST_DRAWS * GROWTH**5,
 )  # fmt: skip

@@ -66,5 +66,11 @@ class Estimator:
     most_outer: Callable[[Experiment, int], int] = lambda experiment, n_inner: 2**16
     quick_terms: Callable[[Experiment, Size, Seed], Terms] | None = None  # the lower side alone
 
+    def within(self, experiment: Experiment, size: Size, most_runs: float) -> Size:
+        """`size`, halved until a round takes no more than this many model runs."""
+        while self.runs(experiment, size) > most_runs and size.n_outer > 2:
+            size = Size(size.n_outer // 2, max(size.n_inner // 2, 2) if self.inner_step == 2 else size.n_inner)
+        return size
+
     def cost(self, experiment: Experiment, size: Size) -> float:
         return self.overhead(experiment, size) + self.runs(experiment, size) * (experiment.cost_per_run + 50)

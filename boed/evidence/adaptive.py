@@ -17,7 +17,6 @@ from boed.evidence.proposals import Effort, Fitter
 from boed.evidence.targets import Given
 from boed.sampling import Seed
 
-_BATCH_ELEMENTS = 2**20
 _COST_RATIO = 8.0  # of one rung to the one below
 _TYPICAL_VARIANCE = 0.25  # of a term on the first rung, which promotion should not much add to
 
@@ -72,10 +71,8 @@ def _summed(integrand: Integrand, given: Given, n_outer: int) -> Evidence:
 
 def _rung(integrand: Integrand, given: Given, own: Points, n_outer: int, effort: Effort, generator: np.random.Generator) -> Array:
     """Rows of lower bound, upper bound, mean log-likelihood and effective sample size."""
-    result, dimension = np.empty((4, n_outer)), integrand.dimension
-    components = effort.components if effort.level else 1 + min(integrand.n_states, 4)
-    each = dimension * max(effort.draws * components // 2, dimension * effort.starts * 4, effort.starts**2)
-    for part in spans(n_outer, _BATCH_ELEMENTS // each):
+    result = np.empty((4, n_outer))
+    for part in spans(n_outer, effort.batch(integrand.n_states)):
         fitter = Fitter(integrand, chosen(given, part), part.stop - part.start, effort, generator)
         draws = fitter.weigh(fitter.fit(), effort.draws, own.columns(part))
         with_own, fresh = draws.log_weight[:, :-1], draws.log_weight[:, 1:]

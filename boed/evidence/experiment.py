@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,11 @@ class Setup:
     targets: Targets
     slow: bool = False
     seconds_per_run: float | None = None  # measured, for users' code
+
+    @property
+    def excess(self) -> int:
+        """How many times dearer than planned a model is, in powers of ten. It cuts the budget."""
+        return 10 ** int(math.log10(max(1e9 * (self.seconds_per_run or 0) / _PYTHON_RUN, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +87,7 @@ class Experiment:
         self.simulated = [*model.observations, *({FUTURE} & model.nodes.keys())]
         self.noise_shapes: dict[str, Shape] = {}
         self.shapes: dict[str, Shape] = {}
-        self.has_density = True
+        self.has_density = self.moves_smoothly = True
         self.has_plain_density = True  # of continuous readings, none summarised or censored
         self._try_out()
 
@@ -102,6 +107,7 @@ class Experiment:
                 value = distribution.simulate(np.zeros((*shape, 1, 2)), Seed(0).generator())
             scope.values[name], self.shapes[name] = value, own_shape(value)
             tally.add(np.broadcast_to(value, (*own_shape(value), 1, 2)), 4)
+            self.moves_smoothly &= distribution.moves_smoothly
             self.has_plain_density &= distribution.plain and not distribution.is_discrete
             if isinstance(distribution, PluginLikelihood):
                 self.has_density = hasattr(distribution.plugin, "log_prob")
@@ -122,6 +128,18 @@ class Experiment:
 
     def _own_functions(self) -> dict[str, UserFunction]:
         return {key: f for key, f in self.model.fixed.items() if isinstance(f, UserFunction)}
+
+    def at(self, design: Design) -> "Experiment":
+        """The same experiment at another design, tried out again only if a shape could change."""
+        fixed = self.model.shaping_names
+        if any(
+            value.shape != self.design[name].shape or (name in fixed and (value != self.design[name]).any())
+            for name, value in design.items()
+        ):
+            return Experiment(self.setup, design)
+        own = copy.copy(self)
+        own.design, own.inputs = design, {name: lift(value) for name, value in design.items()}
+        return own
 
     def metered(self, meter: Meter) -> "Experiment":
         """A copy that counts its work on this meter."""
@@ -227,13 +245,12 @@ class Experiment:
         return Outer(joined, given, _joined(own) if own else None)
 
     def _simulate(self, draws: Draws, noise: Array, weights: Array, generator: np.random.Generator) -> Outer:
-        scope, start, given = self.scope(draws), 0, {}
+        scope, given = self.scope(draws), {}
         count = draws.shape[1]
-        for name, shape in self.noise_shapes.items():
+        for name, own in self._noises(noise):
             checked = [*self.model.parameters, name] if not given else [name]
             if repaired := self.screened(draws, checked, weights, scope):
                 return self._simulate(repaired, noise, weights, generator)
-            own = noise[start : (start := start + math.prod(shape))].reshape(*shape, 1, count)
             with located(self.model.nodes[name].key):
                 value = scope.distribution(name).simulate(own, generator)
             scope.values[name] = given[name] = np.broadcast_to(value, (*own_shape(value), 1, count))
@@ -244,6 +261,18 @@ class Experiment:
             log_weight = np.where(given[CHART] < 0, -np.inf, draws.log_weight)
             draws = dataclasses.replace(draws, log_weight=log_weight)
         return Outer(draws, given, self._own_likelihood(scope, given) if self.has_density else None)
+
+    def outcomes(self, draws: Draws, noise: Array) -> dict[str, Array]:
+        """Outcomes alone, unchecked, for draws that are known to be sound."""
+        scope = self.scope(draws)
+        for name, own in self._noises(noise):
+            scope.values[name] = scope.distribution(name).from_normal(own)
+        return {name: scope.values[name] for name in self.simulated}
+
+    def _noises(self, noise: Array) -> Iterator[tuple[str, Array]]:
+        start = 0
+        for name, shape in self.noise_shapes.items():
+            yield name, noise[start : (start := start + math.prod(shape))].reshape(*shape, 1, noise.shape[1])
 
     def _own_likelihood(self, scope: Scope, given: Mapping[str, Array]) -> Array:
         terms = []

@@ -42,7 +42,8 @@ class Integrand:
         needed |= targets.names if goal else set()
         involved = model.ancestors(needed)
         fixed = targets.fixed_rows if goal else set()
-        self.free = [row for row in model.rows_of(involved) if row not in fixed]
+        self.involved = model.rows_of(involved)
+        self.free = [row for row in self.involved if row not in fixed]
         self.held = targets.held if goal else []
         self.dimension = len(self.free)
         self.n_states = model.n_states * (targets.n_charts if goal else 1)

@@ -48,6 +48,12 @@ class Effort:
     def steps(self) -> int:
         return 15 + 10 * self.level
 
+    def batch(self, n_states: int) -> int:
+        """Outcomes to fit at once, within a fixed amount of memory."""
+        components = self.components if self.level else 1 + min(n_states, 4)
+        each = max(self.draws * components // 2, 4 * self.dimension * self.starts, self.starts**2)
+        return 2**20 // (max(self.dimension, 1) * each)
+
     @property
     def freedom(self) -> float:
         """Heavy enough for a wrong fit, light enough not to waste a right one."""

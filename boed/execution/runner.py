@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 
 from boed.errors import RunError
 from boed.estimators.replicate import Job, Replicate, replicate
+from boed.evidence.experiment import Setup
 from boed.evidence.meter import OutOfTime, cancelled
 from boed.execution import pools
 from boed.execution.checkpoint import Checkpoint
@@ -71,6 +72,13 @@ class Runner:
     def tell(self, stage: str, done: int = 0, total: int | None = None) -> None:
         if self.settings.progress:
             self.settings.progress(Progress(stage, done, total))
+
+    def tell_slow(self, task: str, runs: float, setup: Setup) -> None:
+        """Say early how long a slow simulator will take."""
+        each = setup.seconds_per_run or 0
+        seconds = min(runs * each / self.workers, self.seconds_left)
+        unit, length = next((u, n) for u, n in (("hours", 3600), ("minutes", 60), ("seconds", 1)) if seconds > 2 * n or n == 1)
+        self.tell(f"A model run takes {1000 * each:.3g} ms. {task} takes up to {runs:,.0f} runs: about {seconds / length:.0f} {unit}.")
 
     @property
     def seconds_left(self) -> float:

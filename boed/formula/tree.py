@@ -45,6 +45,14 @@ class Expression:
             pending.extend(node.children())
 
     @cached_property
+    def shaping_names(self) -> frozenset[str]:
+        """The names whose values, and not only whose shapes, may decide the result's shape."""
+        return frozenset().union(*(part.names for node in self.walk() for part in node.shaping()))
+
+    def shaping(self) -> tuple["Expression", ...]:
+        return ()
+
+    @cached_property
     def names(self) -> frozenset[str]:
         return frozenset(node.name for node in self.walk() if isinstance(node, Name))
 
@@ -79,6 +87,10 @@ class Call(Expression):
 
     def children(self) -> tuple[Expression, ...]:
         return (*self.arguments, *(value for value in self.keywords.values() if value))
+
+    def shaping(self) -> tuple[Expression, ...]:
+        open_ended = self.function in ("arange", "linspace") or self.function not in _BUILT_IN
+        return self.children() if open_ended or self.keywords else ()
 
     def check(self, own_functions: Mapping[str, Callable[..., Array]]) -> None:
         """Refuse an unknown function or the wrong arguments, before anything is evaluated."""
@@ -151,6 +163,9 @@ class Index(Expression):
 
     def children(self) -> tuple[Expression, ...]:
         return (self.base, *(subscript for subscript in self.subscripts if subscript))
+
+    def shaping(self) -> tuple[Expression, ...]:
+        return tuple(s for s in self.subscripts if s and not isinstance(s, Name | Constant))
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
         subscripts: list[Subscript] = [

@@ -41,7 +41,7 @@ class Model:
     """
 
     def __init__(
-        self, nodes: Mapping[str, Node], fixed: Mapping[str, Any], design_names: Iterable[str]
+        self, nodes: Mapping[str, Node], fixed: Mapping[str, Any], design_names: Iterable[str], shaping: Iterable[str]
     ) -> None:
         self.fixed = {"pi": lift(np.pi), **fixed}  # constants, and users' functions as "name()"
         self.design_names = frozenset(design_names)
@@ -52,6 +52,7 @@ class Model:
         self.observations = [
             n for n, node in self.nodes.items() if isinstance(node, Observation) and n != FUTURE
         ]
+        self.shaping_names = self.ancestors(shaping)  # whose values may decide a shape
         self.used = frozenset(name for node in nodes.values() for name in node.uses)
         for name in self.parameters:
             self.require_design_free(self.nodes[name].uses, self.nodes[name].key, "a prior")

@@ -180,6 +180,7 @@ class PluginLikelihood(Distribution):
 
     vector = True
     plain = False
+    moves_smoothly = False
     plugin: Any
     parameters: Mapping[str, Array]
     design: Mapping[str, Any]

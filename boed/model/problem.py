@@ -11,12 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from boed.arrays import Array, lift, own_shape
+from boed.arrays import lift, own_shape
 from boed.errors import InputError, located, suggestion
-from boed.formula import Call, Expression
+from boed.formula import Call, Expression, Tally
+from boed.formula.functions import common_shape
 from boed.model.graph import Model, Scope
+from boed.model.nodes import shown
 from boed.model.readings import Readings
-from boed.model.variables import Design, Variable
+from boed.model.variables import Design, Margin, Variable
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _ROUNDING = 1e-9
@@ -95,54 +97,50 @@ class Problem:
         return {name: self.variables[name].plain(value) for name, value in design.items()}
 
     def _scope(self, design: Design) -> Scope:
-        return Scope(self.model, {name: lift(value) for name, value in design.items()})
+        return Scope(self.model, {name: lift(value) for name, value in design.items()}, tally=Tally())
 
     def cost(self, design: Design) -> float | None:
         if self.goal.cost is None:
             return None
         expression = self.goal.cost.expression
         with located("goal.cost"):
-            value = expression.evaluate(self._scope(design).needing(expression.names))
+            value = expression.evaluate(self._scope(design).needing(expression.names), Tally())
             if value.size != 1 or value.dtype.kind == "U" or not np.isfinite(value).all():
-                raise InputError(f"the cost must be one finite number; its shape is {list(own_shape(value))} and it starts {value.ravel()[:1]}")
+                raise InputError(f"the cost must be one finite number, not {shown(value[..., 0, 0])}")
         return float(value.item())
 
     def penalty(self, design: Design) -> float:
         """What a design's cost takes from its EIG to give its score."""
         return self.goal.nats_per_cost * (self.cost(design) or 0) if self.goal.nats_per_cost else 0.0
 
-    def margins(self, design: Design) -> list[tuple[str, str, Array]]:
-        """Each constraint's text, its kind (`==` or `>=`), and by how much it holds, scaled to 1."""
-        scope, found = self._scope(design), []
+    def margins(self, design: Design) -> list[Margin]:
+        found: list[Margin] = []
+        scope = self._scope(design) if self.goal.constraints else None
         for number, constraint in enumerate(self.goal.constraints):
+            assert scope is not None
             values = scope.needing(constraint.expression.names)
             with located(f"goal.constraints[{number}]"):
-                for kind, margin in _margins(constraint.expression, values):
-                    found.append((constraint.text, kind, np.nan_to_num(margin, nan=-1).ravel()))
+                found += _margins(constraint.text, constraint.expression, values)
         return found
 
     def breaks(self, design: Design) -> list[str]:
         """The bounds and constraints that a design breaks, in words."""
         broken = [text for name, v in self.variables.items() for text in v.breaks(design[name])]
-        for text, kind, margin in self.margins(design):
-            if ((-abs(margin) if kind == "==" else margin) < -_ROUNDING).any() and text not in broken:
-                broken.append(text)
-        return broken
+        return list(dict.fromkeys(broken + [m.text for m in self.margins(design) if m.violation]))
 
 
-def _margins(condition: Expression, values: Mapping[str, Any]) -> list[tuple[str, Array]]:
-    assert isinstance(condition, Call)
-    operator = condition.function
-    if operator == "and" and all(isinstance(part, Call) for part in condition.arguments):
-        return [margin for part in condition.arguments for margin in _margins(part, values)]
+def _margins(text: str, condition: Expression, values: Mapping[str, Any]) -> list[Margin]:
+    operator = condition.function if isinstance(condition, Call) else ""
+    if operator == "and":
+        return [margin for part in condition.children() for margin in _margins(text, part, values)]
     if operator in COMPARISONS and operator != "!=":
-        left, right = (side.evaluate(values) for side in condition.arguments)
-        if "U" not in (left.dtype.kind, right.dtype.kind):
-            difference = (1.0 * left - right) * (-1 if "<" in operator else 1)
-            size = np.maximum(np.abs(1.0 * left), np.abs(1.0 * right))
-            if operator == "==":  # against zero, rounding has no size to be judged by
-                return [("==", difference / np.where((left == 0) | (right == 0), 1, size))]
-            size = np.where((left == 0) | (right == 0), np.sqrt(size * (1 + size)), size)
-            strictness = 2 * _ROUNDING * (operator in ("<", ">"))
-            return [(">=", np.where(difference == 0, 0, difference / size) - strictness)]
-    return [(">=", np.where(condition.evaluate(values) != 0, 1.0, -1.0))]
+        sides = [side.evaluate(values) for side in condition.children()]
+        if all(side.dtype.kind != "U" for side in sides):
+            common_shape(*map(own_shape, sides))
+            left, right = (side.ravel() for side in np.broadcast_arrays(1.0 * sides[0], 1.0 * sides[1]))
+            slack = _ROUNDING * np.nan_to_num(np.maximum(np.abs(left), np.abs(right)), posinf=0)
+            # Against zero, rounding has no size to be judged by.
+            slack += (_ROUNDING if operator == "==" else 1e-14) * ((left == 0) | (right == 0))
+            difference = right - left if "<" in operator else left - right
+            return [Margin(text, operator == "==", difference, -slack if len(operator) == 1 else slack)]
+    return [Margin(text, False, np.where(condition.evaluate(values, Tally()) != 0, 1.0, -1.0).ravel(), 0.0)]

@@ -16,6 +16,21 @@ _ROUNDING = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
+class Margin:
+    """By how much a constraint holds: `values` must be 0 if `equal`, or else not negative."""
+
+    text: str
+    equal: bool
+    values: Array
+    slack: Array | float  # for rounding; negative for a strict inequality
+
+    @property
+    def violation(self) -> float:
+        shortfall = np.abs(self.values) if self.equal else -self.values
+        return float(np.maximum(np.nan_to_num(shortfall - self.slack, nan=1e30), 0).sum())
+
+
+@dataclass(frozen=True, eq=False)
 class Variable:
     """A choice has `choices`; every other variable has `low` and `high`, of its own shape."""
 
@@ -75,24 +90,37 @@ class Variable:
             checks = {"must be among its choices": not listed, "must not repeat a choice": repeated}
             return [f"{self.name} {demand}" for demand, broken in checks.items() if broken]
         low, high = self.bounds_for(value.shape)
-        slack = _ROUNDING * (np.abs(value) if self.log else high - low) + 4 * np.spacing(abs(value))
-        checks = {
-            f"must be at least {_bound(low)}": (value < low - slack).any(),
-            f"must be at most {_bound(high)}": (value > high + slack).any(),
-            "must be whole": self.integer and (value % 1 != 0).any(),
-        }
+        slack = self._slack(value)
+        checks = {"must be whole": bool(self.integer and (value % 1 != 0).any())}
+        for side, bound, excess in (("least", low, low - value), ("most", high, value - high)):
+            if (excess > slack).any():
+                checks[f"must be at {side} {_bound(bound)}"] = True
         if self.step:
             steps = (value - low) / self.step
             checks[f"must be on steps of {self.step:g}"] = (abs(steps - steps.round()) > 1e-6).any()
+        broken = [f"{self.name} {demand}" for demand, found in checks.items() if found]
+        return broken + [margin.text for margin in self.margins(value) if margin.violation]
+
+    def _slack(self, value: Array) -> Array:
+        return _ROUNDING * (np.abs(value) + (not self.log) * 1e-3 * np.max(self.high - self.low))
+
+    def margins(self, value: Array) -> list[Margin]:
+        found = []
         if self.min_gap is not None:
-            tight = np.diff(value) < self.min_gap - slack[..., 1:]
-            checks[f"must ascend at least {self.min_gap:g} apart"] = tight.any()
+            text, slack = f"{self.name} must ascend at least {self.min_gap:g} apart", self._slack(value)[..., 1:]
+            found.append(Margin(text, False, np.diff(value).ravel() - self.min_gap, slack.ravel()))
         if self.total is not None:
-            checks[f"must sum to {self.total:g}"] = abs(value.sum() - self.total) > slack.sum()
-        return [f"{self.name} {demand}" for demand, broken in checks.items() if broken]
+            text, excess = f"{self.name} must sum to {self.total:g}", np.array([value.sum() - self.total])
+            found.append(Margin(text, True, excess, self._slack(value).sum()))
+        return found
+
+    def label(self, element: tuple[int, ...]) -> str:
+        return f"{self.name}[{','.join(map(str, element))}]" if element else self.name
 
     def bounds_for(self, shape: Shape) -> tuple[Array, Array]:
         """Bounds for an array that may be shorter or longer; the last ones carry on."""
+        if shape == self.shape:
+            return self.low, self.high
         nearest = np.ix_(*(np.minimum(np.arange(n), m - 1) for n, m in zip(shape, self.shape, strict=True)))
         return np.asarray(self.low[nearest]), np.asarray(self.high[nearest])
 

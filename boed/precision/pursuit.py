@@ -106,10 +106,8 @@ class Pursuit:
 
     def _first_pilot(self, best: Forecast | None, allowance: Allowance) -> Request | None:
         experiment, estimator = self.experiment, self.untried[0]
-        size, count = estimator.first(experiment), self._pilot_replicates
-        while count * estimator.runs(experiment, size) > allowance.model_runs / 3 and size.n_outer > 2:
-            inner = size.n_inner if estimator.inner_step != 2 else max(size.n_inner // 2, 2)
-            size = Size(size.n_outer // 2, inner)
+        count = self._pilot_replicates
+        size = estimator.within(experiment, estimator.first(experiment), allowance.model_runs / 5 / count)
         work = count * estimator.cost(experiment, size)
         if self.seen and (work > allowance.work / 4 or count * estimator.runs(experiment, size) > allowance.model_runs / 3):
             return None

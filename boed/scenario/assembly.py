@@ -13,7 +13,8 @@ from boed.arrays import Array, lift
 from boed.distributions.catalogue import CATALOGUE, Law
 from boed.distributions.limited import Censored
 from boed.errors import InputError, located, suggestion
-from boed.formula import Call, Expression, Tally, Values, is_name, parse
+from boed.formula import Call, Expression, Name, Tally, Values, is_name, parse
+from boed.formula.tree import Index
 from boed.formula.functions import FUNCTIONS, OPERATORS, check_size
 from boed.model.empirical import empirical_nodes
 from boed.model.graph import FUTURE, Model
@@ -38,6 +39,8 @@ class Assembly:
         self.fixed: dict[str, Any] = {}
         self.functions: dict[str, UserFunction] = {}
         self.formulas: dict[str, Expression] = {}
+        self.shaping: set[str] = set()
+        self.subscripts: set[str] = set()
         self.certain: list[tuple[Expression, str, str]] = []  # with its key and its role
 
     def model(self, also_used: frozenset[str]) -> Model:
@@ -60,7 +63,7 @@ class Assembly:
             raise InputError("there is nothing to learn: add a parameter", "parameters")
         if scenario.likelihood:
             self._add_likelihood([*scenario.parameters, *columns])
-        model = Model(self.nodes, self.fixed, self.variables)
+        model = Model(self.nodes, self.fixed, self.variables, self.shaping | (self.subscripts & self.formulas.keys()))
         for expression, key, role in self.certain:
             model.check_known([Node(key, expression.names)], model.nodes)
             model.require_certain(expression.names, key, role)
@@ -81,6 +84,8 @@ class Assembly:
                         " give it a name under [parameters] or [observations]"
                     )
                 node.check(self.functions)
+        self.shaping |= expression.shaping_names
+        self.subscripts |= {s.name for n in expression.walk() if isinstance(n, Index) for s in n.subscripts if isinstance(s, Name)}
         return expression
 
     def _law(self, text: str, key: str) -> tuple[Law, frozenset[str]]:
@@ -166,6 +171,7 @@ class Assembly:
             repeats = None
             if section.repeats is not None:
                 repeats = self.formula(section.repeats, f"{key}.repeats")
+                self.shaping |= repeats.names
                 self.certain.append((repeats, f"{key}.repeats", "repeats"))
             self.nodes[name] = Observation(key, uses, law, repeats)
         if scenario.goal.predict is not None:
@@ -178,6 +184,7 @@ class Assembly:
             plain = {name: variable.plain for name, variable in self.variables.items()}
             law = PluginLaw(self._code(self.scenario.likelihood.python), tuple(parameters), plain)
             _ = law.plugin
+        self.shaping |= {*plain}
         name = "y" if "y" not in self.keys else "outcome"
         self.nodes[name] = Observation("likelihood.python", frozenset([*parameters, *plain]), law)
 

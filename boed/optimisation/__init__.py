@@ -1,0 +1,1 @@
+"""Searching the design space: Bayesian optimisation, then exchange and polish."""

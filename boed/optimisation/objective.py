@@ -1,0 +1,143 @@
+"""The score that the search climbs: a lower bound on the EIG, on common random numbers.
+
+An upper bound is not safe to maximise, as it rewards designs that defeat the inner sample. A lower
+bound flattens near log M, so the estimator and its inner size are chosen again whenever the best
+design has moved on, to keep the gap between the bounds small there.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from boed.arrays import Array
+from boed.estimators.base import Estimator, Size
+from boed.estimators.replicate import Job, Replicate
+from boed.evidence.experiment import Experiment, Setup
+from boed.evidence.meter import Meter
+from boed.execution.runner import Runner
+from boed.model.variables import Design
+from boed.precision.interval import Summary
+from boed.precision.pursuit import applicable
+from boed.sampling import Seed
+
+TOP_LEVEL = 4
+
+
+@dataclass(frozen=True)
+class Gauge:
+    """An estimator and the size of its cheapest useful estimate, with the work that takes."""
+
+    estimator: Estimator
+    size: Size
+    work: float
+    model_runs: float
+    gap: float
+    eig: float
+
+    def at(self, level: int, experiment: Experiment) -> tuple[Size, int]:
+        """A size and a number of replicates; each level has about four times the draws."""
+        if experiment.setup.slow:
+            return self.size, 2**level
+        n_outer, n_inner = self.size.n_outer * 2**level, self.size.n_inner
+        while self.estimator.most_outer(experiment, n_inner) < min(n_outer, 2**16):
+            n_inner *= 2
+        return Size(n_outer, n_inner), 2**level
+
+    def work_at(self, level: int, experiment: Experiment) -> float:
+        size, count = self.at(level, experiment)
+        return count * self.work * self.estimator.cost(experiment, size) / self.estimator.cost(experiment, self.size)
+
+
+class Objective:
+    def __init__(self, setup: Setup, runner: Runner, seed: Seed) -> None:
+        self.setup, self.runner, self.seed = setup, runner, seed
+        self.work, self.model_runs, self.turn = 0.0, 0, 0
+        self.gauge: Gauge
+        self.reference: Experiment
+
+    def _run(self, jobs: list[Job], work: float) -> list[Replicate | None]:
+        results = self.runner.replicates(jobs, work, grace=0 if self.work else 5)
+        self.work += sum(result.work for result in results if result)
+        self.model_runs += sum(result.model_runs for result in results if result)
+        return results
+
+    def charge(self, meters: list[Meter]) -> float:
+        """Count work done outside the objective, and return it."""
+        work, runs = sum(meter.work for meter in meters), sum(meter.model_runs for meter in meters)
+        self.work += work
+        self.model_runs += runs
+        self.runner.model_runs += runs
+        return work
+
+    def calibrate(self, design: Design, share: float, most_work: float, most_runs: float = math.inf) -> bool:
+        """Choose the cheapest gauge whose gap at this design is within `share` of its EIG.
+
+        One estimate may take `most_work` and `most_runs`. False means that nothing finished.
+        """
+        self.reference = experiment = Experiment(self.setup, design)
+        gauges: list[Gauge] = []
+
+        def good(gauge: Gauge) -> bool:
+            return gauge.gap <= share * max(gauge.eig, 0.05)
+
+        for estimator in applicable(experiment, self.runner.settings.estimator):
+            size = _first_size(estimator, experiment, most_runs)
+            forecast = estimator.cost(experiment, size) / 2
+            while not gauges or (
+                forecast < min([most_work, *(g.work for g in gauges if good(g))])
+                and estimator.runs(experiment, size) / 2 <= most_runs
+            ):
+                if (gauge := self._measured(estimator, size, forecast)) is None:
+                    break
+                gauges.append(gauge)
+                larger = Size(size.n_outer, size.n_inner * (4 if gauge.gap > 0.2 else estimator.inner_step))
+                hopeless = gauge.gap > 20 and estimator.inner_step == 2 and len(gauges) > 1
+                if good(gauge) or hopeless or larger == size or larger.n_inner > estimator.most_inner:
+                    break
+                forecast = gauge.work * estimator.cost(experiment, larger) / estimator.cost(experiment, size)
+                size = larger
+        if gauges:
+            self.gauge = min(gauges, key=lambda g: (not good(g), g.work if good(g) else min(g.gap, 2) - g.eig))
+        return bool(gauges)
+
+    def _measured(self, estimator: Estimator, size: Size, forecast: float) -> Gauge | None:
+        count = 2 if self.setup.slow else 4
+        jobs = [Job(self.reference, estimator, size, self.seed.spawn("gauge", k)) for k in range(count)]
+        replicates = tuple(result for result in self._run(jobs, 2 * count * forecast) if result)
+        if len(replicates) < count:
+            return None
+        seen = Summary(estimator, size, replicates)
+        one_side = 0.6 if estimator.quick_terms else 1
+        # The upper bound's rare huge terms say little about the lower bound's bias.
+        gap = float(np.median(seen.uppers - seen.lowers)) if seen.sides == "both" else 0.0
+        eig = seen.lower if math.isfinite(seen.lower) else seen.eig(0.02)
+        work, runs = (one_side * float(seen.field(name).mean()) for name in ("work", "model_runs"))
+        return Gauge(estimator, size, work, runs, gap, eig)
+
+    def scores(self, designs: list[Design], level: int) -> Array:
+        """`(designs, replicates)`; a row is `-inf` if the run was cut short."""
+        size, count = self.gauge.at(level, self.reference)
+        seeds = [self.seed.spawn(self.turn, level, k) for k in range(count)]
+        experiments = [self.reference.at(design) for design in designs]
+        jobs = [Job(e, self.gauge.estimator, size, seed, one_sided=True) for seed in seeds for e in experiments]
+        results = self._run(jobs, len(designs) * self.gauge.work_at(level, self.reference))
+        values = np.array([_value(result) for result in results]).reshape(count, len(designs)).T
+        values[~np.isfinite(values).all(axis=1)] = -np.inf
+        return values - np.array([self.setup.problem.penalty(design) for design in designs])[:, None]
+
+
+def _value(result: Replicate | None) -> float:
+    if result is None:
+        return -math.inf
+    return result.lower if math.isfinite(result.lower) or result.value is None else result.value
+
+
+def _first_size(estimator: Estimator, experiment: Experiment, most_runs: float) -> Size:
+    first = estimator.first(experiment)
+    if experiment.setup.slow:
+        most = estimator.most_outer(experiment, first.n_inner)
+        size = Size(most if estimator.quick_terms and most < 2**12 else first.n_outer, first.n_inner)
+    else:
+        size = Size(256 if estimator.quick_terms else 128, min(first.n_inner, 256))
+    return estimator.within(experiment, size, 2 * most_runs)

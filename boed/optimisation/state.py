@@ -1,0 +1,147 @@
+"""A search in progress: its budget, its best design, and races between designs."""
+
+import math
+import time
+
+import numpy as np
+
+from boed.arrays import Array
+from boed.evidence.experiment import SLOW_RUN, Setup
+from boed.execution.runner import Runner
+from boed.optimisation.objective import TOP_LEVEL, Objective
+from boed.optimisation.space import Point, Space
+from boed.sampling import Seed
+
+_WORK_PER_VALUE = 0.9e9
+_SLOW_RUNS = 40_000
+_SEARCH_SHARE = 0.65  # of a cap on seconds or model runs; the ranking needs the rest
+
+
+class Search:
+    def __init__(self, setup: Setup, space: Space, runner: Runner, seed: Seed) -> None:
+        self.setup, self.space, self.runner, self.seed = setup, space, runner, seed
+        self.objective = Objective(setup, runner, seed.spawn("objective"))
+        self.generator = seed.spawn("moves").generator()
+        settings = runner.settings
+        self.most_evaluations = settings.evaluations or math.inf
+        self.most_runs = _SEARCH_SHARE * (settings.max_model_runs or math.inf)
+        self.start, self.most_seconds = time.time(), _SEARCH_SHARE * runner.seconds_left
+        self.budget = self._budget(0)
+        self.evaluations = 0
+        self.best: Point
+        self.best_score = -math.inf
+        self.trace: list[tuple[int, float]] = []
+        self.archive: list[Point] = []  # good designs met on the way
+        self.tried: dict[bytes, tuple[Point, float]] = {}
+        self._scores: dict[tuple[bytes, int], Array] = {}
+
+    def _budget(self, evaluation_work: float) -> float:
+        effort, values = self.runner.settings.effort, int(self.space.free.sum())
+        if self.setup.slow:
+            return SLOW_RUN * (self.most_runs if math.isfinite(self.most_runs) else effort * _SLOW_RUNS)
+        wanted = max(_WORK_PER_VALUE * (values + 2), 500 * values * evaluation_work)
+        return effort * min(wanted, max(60e9, 2.5e9 * min(values, 60))) / self.setup.excess
+
+    @property
+    def progress(self) -> float:
+        """The share used of whichever limit is nearest."""
+        if self.runner.interrupted:
+            return math.inf
+        return max(
+            self.objective.work / self.budget,
+            self.evaluations / self.most_evaluations,
+            self.objective.model_runs / self.most_runs,
+            (time.time() - self.start) / max(self.most_seconds, 1e-9),
+        )
+
+    def affordable(self, level: int, until: float) -> int:
+        """How many evaluations at a level fit before progress reaches `until`."""
+        objective, spare = self.objective, until - self.progress
+        if spare <= 0:
+            return 0
+        work = objective.gauge.work_at(level, objective.reference)
+        limits = [
+            (until * self.budget - objective.work) / work,
+            until * self.most_evaluations - self.evaluations,
+            (until * self.most_runs - objective.model_runs) * objective.gauge.work / work / max(objective.gauge.model_runs, 1),
+        ]
+        if self.most_seconds < math.inf and self.runner.busy_seconds:
+            limits.append(spare * self.most_seconds * self.runner.work / self.runner.busy_seconds / work)
+        return int(min(limits))
+
+    def calibrate(self, point: Point, share: float) -> bool:
+        slow, design = self.setup.slow, self.space.design(point)
+        most_work = self.budget / 100 if slow else 1e8 * self.runner.settings.effort
+        first = not self.objective.work
+        if not first and self.progress > 0.95:
+            return True
+        done = self.objective.calibrate(design, 3 * share if slow else share, most_work, self.most_runs / 60)
+        if done:
+            self.budget = max(self.budget, self._budget(self.objective.gauge.work))
+            self.reseed()
+        return done
+
+    def reseed(self) -> None:
+        """New random numbers, so that the search cannot go on fitting itself to the old ones."""
+        self.objective.turn += 1
+        self._scores.clear()
+
+    def scores(self, points: list[Point], level: int) -> Array:
+        """`(points, replicates)`. Past the cap on evaluations, rows are `-inf`."""
+        new = {key: point for point in points if (key := (point.tobytes(), level)) not in self._scores}
+        keys = list(new)[: int(min(len(new), self.most_evaluations - self.evaluations))]
+        for start in range(0, len(keys), 256):
+            if self.progress > 1.1 and self.evaluations:
+                break
+            some = keys[start : start + 256]
+            rows = self.objective.scores([self.space.design(new[key]) for key in some], level)
+            self._scores.update(zip(some, rows, strict=True))
+            self.tried.update({key[0]: (new[key], float(row.mean())) for key, row in zip(some, rows, strict=True)})
+            self.count(len(some))
+        missing = np.full(2**level, -np.inf)
+        return np.array([self._scores.get((point.tobytes(), level), missing) for point in points])
+
+    def count(self, evaluations: int) -> None:
+        self.evaluations += evaluations
+        self.runner.tell("Searching", int(100 * min(self.progress, 1)), 100)
+
+    def adopt(self, point: Point, score: float) -> None:
+        self.best = point
+        if math.isfinite(score):
+            self.best_score = score
+            self.trace.append((self.evaluations, score))
+
+    def race(self, points: list[Point], last_level: int, until: float, keep: int = 1, first_level: int = 0) -> list[Point]:
+        """The points, best first. Losers drop out at each level, and the first point never does.
+
+        The winner becomes the search's best design.
+        """
+        points = distinct(points)
+        holder, dropped = points[0], []
+        for level in range(first_level, min(last_level, TOP_LEVEL) + 1):
+            room = self.affordable(level, until)
+            if level > first_level and room < min(2, len(points)):
+                break
+            if len(points) > (room := max(room, 2)):
+                kept = [holder, *(point for point in points if point is not holder)][:room]
+                dropped, points = [p for p in points if not any(p is q for q in kept)] + dropped, kept
+            rows = self.scores(points, level)
+            if not np.isfinite(rows).any():
+                break
+            order = np.argsort(-rows.mean(axis=1), kind="stable")
+            points, rows = [points[k] for k in order], rows[order]
+            self.adopt(points[0], float(rows[0].mean()))
+            alive = np.arange(len(points)) < max(len(points) // (4 if level < 2 else 2), keep + 1, 3)
+            if level >= 2:
+                lead = rows[0] - rows
+                alive &= ~(lead.mean(axis=1) > 4 * lead.std(axis=1) / math.sqrt(2**level - 1)) | (np.arange(len(points)) < keep)
+            alive |= np.array([point is holder for point in points])
+            dropped = [p for p, own in zip(points, alive, strict=True) if not own] + dropped
+            points = [p for p, own in zip(points, alive, strict=True) if own]
+            if len(points) == 1:
+                break
+        return points + dropped
+
+
+def distinct(points: list[Point]) -> list[Point]:
+    return list({point.tobytes(): point for point in points}.values())
