@@ -11,3 +11,4 @@ PARAMETER_ELEMENTS = 2_000
 DESIGN_ELEMENTS = 10_000
 READINGS = 100_000  # in one experiment, after repeats reduce to sufficient statistics
 CANDIDATES = 100_000
+RESULT_BYTES = 500_000_000

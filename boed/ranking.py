@@ -11,7 +11,8 @@ from typing import Literal
 
 from boed.errors import BoedError, InputError
 from boed.estimators.replicate import Job
-from boed.evidence.experiment import SLOW_RUN, Experiment, Setup
+from boed.evidence.experiment import Experiment
+from boed.evidence.setup import SLOW_RUN, Setup
 from boed.execution.runner import Runner
 from boed.model.ode import SOLUTION
 from boed.model.variables import Design
@@ -23,7 +24,7 @@ from boed.results import Difference, Estimate, Plan
 from boed.sampling import Seed
 
 _WORK = 100e9  # about a minute on two cores
-_SLOW_RUNS = 19_000
+_SLOW_RUNS = 17_000
 _TIE_WORK = 5e9  # spent, at most, on telling the leaders apart
 
 
@@ -38,7 +39,7 @@ def default_tolerance(best_eig: float) -> float:
     return min(max(0.02 * best_eig, 1e-4), 0.02)
 
 
-class _Standing:
+class Standing:
     """A design in the running."""
 
     def __init__(self, entry: Entry, setup: Setup, estimator: str) -> None:
@@ -67,9 +68,11 @@ class _Standing:
 
 
 class Ranker:
-    def __init__(self, setup: Setup, entries: list[Entry], runner: Runner, seed: Seed, effort: float = 1.0) -> None:
+    def __init__(self, setup: Setup, entries: list[Entry], runner: Runner, seed: Seed, effort: float = 1.0, share: float = 1.0, tolerance: float | None = None) -> None:
+        """`effort` scales the budget; `share` is of what is left of the user's caps."""
+        self.share, self.asked = share, tolerance or runner.settings.tolerance
         self.setup, self.runner, self.seed, self.settings = setup, runner, seed, runner.settings
-        self.standings = [_Standing(entry, setup, self.settings.estimator) for entry in entries]
+        self.standings = [Standing(entry, setup, self.settings.estimator) for entry in entries]
         self.budget = effort * self._budget()
         self.spent = 0.0
 
@@ -85,13 +88,13 @@ class Ranker:
     @property
     def tolerance(self) -> float:
         summaries = [summary for standing in self.standings if (summary := standing.summary)]
-        return self.settings.tolerance or default_tolerance(max((s.eig(0.005) for s in summaries), default=1))
+        return self.asked or default_tolerance(max((s.eig(0.005) for s in summaries), default=1))
 
-    def run(self) -> list[Estimate]:
+    def run(self, break_ties: bool = True) -> list[Estimate]:
         try:
             self._pursue()
             limit = self.spent + _TIE_WORK * self.settings.effort
-            while not self.setup.slow and self._tighten_ties(limit - self.spent):
+            while break_ties and not self.setup.slow and self._tighten_ties(limit - self.spent):
                 self._pursue()
         except KeyboardInterrupt:
             self.runner.interrupted = True
@@ -103,9 +106,9 @@ class Ranker:
         return self._estimates()
 
     def _allowance(self, sharers: int) -> Allowance:
-        work = min(self.budget - self.spent, self.runner.work_left_on_clock)
+        work = min(self.budget - self.spent, self.share * self.runner.work_left_on_clock)
         runs = (self.settings.max_model_runs or math.inf) - self.runner.model_runs
-        return Allowance(max(work, 0), max(runs, 0)).scaled(1 / max(sharers, 1))
+        return Allowance(max(work, 0), max(self.share * runs, 0)).scaled(1 / max(sharers, 1))
 
     def _requests(self) -> list[tuple[Pursuit, Request]]:
         tolerance = self.tolerance
@@ -139,7 +142,7 @@ class Ranker:
         for number in range(max(request.replicates for _, request in requests)):
             for position, (pursuit, request) in enumerate(requests):
                 if number < request.replicates:
-                    seed = self.seed.spawn(*request.stream, number)
+                    seed = self.seed.spawn(*request.stream, request.start + number)
                     owners.append(position)
                     jobs.append(Job(pursuit.experiment, request.estimator, request.size, seed, most_runs=allowed / request.replicates))
         # The first pilot may overrun the clock a little: without it there is nothing to report.
@@ -151,17 +154,17 @@ class Ranker:
             pursuit.record(request, replicates)
             self.spent += sum(replicate.work for replicate in replicates)
 
-    def _ordered(self) -> list[_Standing]:
+    def _ordered(self) -> list[Standing]:
         tolerance = self.tolerance
 
-        def order(standing: _Standing) -> tuple[bool, float]:
+        def order(standing: Standing) -> tuple[bool, float]:
             summary = standing.summary
             return bool(standing.breaks), standing.penalty - summary.eig(tolerance) if summary else math.inf
 
         return sorted(self.standings, key=order)
 
     @staticmethod
-    def _lead(best: _Standing, other: _Standing, miss_rate: float) -> tuple[float, float]:
+    def _lead(best: Standing, other: Standing, miss_rate: float) -> tuple[float, float]:
         """An interval for the best design's score less the other's."""
         assert best.summary and other.summary
         shift = other.penalty - best.penalty
@@ -171,7 +174,7 @@ class Ranker:
         (best_low, best_high), (other_low, other_high) = best.summary.interval(), other.summary.interval()
         return shift + (low if math.isfinite(low) else best_low - other_high), shift + (high if math.isfinite(high) else best_high - other_low)
 
-    def _tied(self) -> list[_Standing]:
+    def _tied(self) -> list[Standing]:
         """The first and those not shown worse. Any pair might have been the one compared."""
         best, *others = self._ordered()
         if best.summary is None:
@@ -206,7 +209,7 @@ class Ranker:
             standing.multiplicity = len(tied) if standing in tied else 1
         return [self._estimate(s, rank, ordered[0], s in tied, tolerance) for rank, s in enumerate(ordered, 1)]
 
-    def _estimate(self, standing: _Standing, rank: int, best: _Standing, tied: bool, tolerance: float) -> Estimate:
+    def _estimate(self, standing: Standing, rank: int, best: Standing, tied: bool, tolerance: float) -> Estimate:
         entry, summary, pursuit = standing.entry, standing.summary, standing.pursuit
         warnings = [f"infeasible: {'; '.join(standing.breaks)}"] if standing.breaks else []
         blank = Estimate(

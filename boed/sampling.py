@@ -11,8 +11,7 @@ from scipy.stats import qmc
 
 from boed.arrays import Array
 
-_BITS = 30
-_CELL = 2.0**-_BITS
+_CELL = 2.0**-32
 _SOBOL_DIMENSIONS = 512  # later coordinates gain nothing from Sobol points, and cost more
 _REMEMBERED_ELEMENTS = 2**19
 _EDGE = 5.6  # widened draws stop here; the prior has 2e-8 of its mass beyond
@@ -36,16 +35,39 @@ class Seed:
 def uniforms(seed: Seed, dimension: int, count: int) -> Array:
     """Scrambled Sobol points in the open unit cube, `(dimension, count)`.
 
-    The scramble depends on the dimension, which is therefore rounded up: designs with similar
-    numbers of readings then share their parameter draws.
+    SciPy's scrambling takes longer than a small estimate, and gives replicates heavy tails. This
+    is Owen's nested scramble by hashing (Laine and Karras 2011; Burley 2020): multiplying by an
+    even number changes each bit by the lower bits alone, so it runs on bit-reversed points.
+    A coordinate's scramble does not depend on how many coordinates there are.
     """
     generator = seed.generator()
-    engine = qmc.Sobol(min(8 * (dimension // 8 + 1), _SOBOL_DIMENSIONS), bits=_BITS, rng=generator)
-    points = engine.random_base2(math.ceil(math.log2(count)))[:count, :dimension].T
-    if dimension > _SOBOL_DIMENSIONS:
-        rest = generator.integers(2**_BITS, size=(dimension - _SOBOL_DIMENSIONS, count))
-        points = np.concatenate([points, rest * _CELL])
-    return np.ascontiguousarray(points) + _CELL / 2
+    sobol = min(dimension, _SOBOL_DIMENSIONS)
+    first, offset, factor, last = generator.integers(2**32, size=(sobol, 4), dtype=np.uint32).T[..., None]
+    cells = _mirrored_net(sobol, math.ceil(math.log2(count)))[:, :count] ^ first
+    cells ^= cells * np.uint32(0x3D20ADEA)
+    cells += offset
+    cells *= factor | np.uint32(1)
+    cells ^= cells * np.uint32(0x05526C56)
+    cells ^= cells * np.uint32(0x53A22864)
+    cells = _mirrored(cells) ^ last
+    if dimension > sobol:
+        rest = generator.integers(2**32, size=(dimension - sobol, count), dtype=np.uint32)
+        cells = np.concatenate([cells, rest])
+    return (cells + 0.5) * _CELL
+
+
+def _mirrored(cells: Array) -> Array:
+    """Each 32-bit word with its bits in reverse order."""
+    cells = cells.byteswap()
+    for shift, mask in ((4, 0x0F0F0F0F), (2, 0x33333333), (1, 0x55555555)):
+        cells = ((cells >> shift) & mask) | ((cells & mask) << shift)
+    return cells
+
+
+@lru_cache(maxsize=12)
+def _mirrored_net(dimension: int, exponent: int) -> Array:
+    points = qmc.Sobol(dimension, scramble=False).random_base2(exponent)
+    return _mirrored(np.ascontiguousarray(points.T / _CELL, np.uint32))
 
 
 def normals(seed: Seed, dimension: int, count: int) -> Array:
@@ -70,17 +92,11 @@ def net_through(points: Array, count: int) -> Array:
     A Sobol net is a group under exclusive-or, so shifting it onto a random point gives a set in
     which that point is an ordinary member. Adding the point to a finished set would not.
     """
-    cells = np.minimum(special.ndtr(points) / _CELL, 2**_BITS - 1).astype(np.int32)
-    shifted = _net(len(points), count)[:, :, None] ^ cells[:, None, :]
-    members = special.ndtri((shifted + 0.5) * _CELL)
+    cells = np.minimum(special.ndtr(points) / _CELL, 2**32 - 1).astype(np.uint32)
+    net = (uniforms(Seed(0), len(points), count) / _CELL).astype(np.uint32)
+    members = special.ndtri((((net ^ net[:, :1])[:, :, None] ^ cells[:, None, :]) + 0.5) * _CELL)
     members[:, 0] = points
     return members
-
-
-@lru_cache(maxsize=16)
-def _net(dimension: int, count: int) -> Array:
-    cells = (uniforms(Seed(0), dimension, count) / _CELL).astype(np.int32)
-    return cells ^ cells[:, :1]
 
 
 def widen(points: Array, cost: float) -> tuple[Array, Array]:

@@ -42,7 +42,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
     bounds = known - marginal.bounds
     if experiment.problem.data:
         # The data's own evidence, without the weights that only widen the outcome's noise.
-        draws, _ = experiment.sample(seed.spawn("data"), 4 * max(size.n_outer, 512))
+        draws = experiment.sample(seed.spawn("data"), 4 * max(size.n_outer, 512))
         bounds -= Bounds.exactly(np.log(len(draws.state)) - log_sum_exp(draws.log_weight))
     return Terms(bounds, outer.log_weight, effective_size=marginal.effective_size)
 
@@ -51,5 +51,5 @@ ADAPTIVE = Estimator(
     "adaptive", terms, "bracketed", summary="importance sampling fitted to each outcome",
     runs=lambda experiment, size: 70 * size.n_outer * 2 ** top_level(size),
     overhead=lambda experiment, size: 1.5e6 * 2 ** top_level(size),
-    first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)), inner_step=GROWTH, most_inner=FIRST_DRAWS * GROWTH**5,
+    first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)), inner_step=GROWTH, growth=(4, 1), most_inner=FIRST_DRAWS * GROWTH**5,
 )  # fmt: skip

@@ -62,6 +62,7 @@ class Estimator:
     overhead: Callable[[Experiment, Size], float] = lambda experiment, size: 1e6
     first: Callable[[Experiment], Size] = starting(Size(64, 64), Size(8, 8))
     inner_step: int = 2
+    growth: tuple[int, int] = (4, 2)  # of n_outer and n_inner, from rung to rung of `compare`
     most_inner: int = 2**20
     most_outer: Callable[[Experiment, int], int] = lambda experiment, n_inner: 2**16
     quick_terms: Callable[[Experiment, Size, Seed], Terms] | None = None  # the lower side alone

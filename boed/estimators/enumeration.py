@@ -63,7 +63,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
     listed = every_outcome(experiment)
     assert listed is not None
     pools = pool.Pools(experiment, size, seed)
-    marginal, mean_log_likelihood, _ = pools.marginal(listed, both)
+    marginal, mean_log_likelihood = pools.marginal(listed, both)
     if experiment.targets.everything:
         # The sum is the estimate: its terms are no sample, so none of them can "dominate".
         chances, bounds = np.exp(marginal.upper), Bounds.exactly(mean_log_likelihood) - marginal
@@ -88,5 +88,5 @@ def runs(experiment: Experiment, size: Size) -> float:
 ENUMERATE = Estimator(
     "enumerate", terms, "bracketed", summary="a sum over every possible outcome",
     obstacle=obstacle, runs=runs, first=starting(Size(256, 256), Size(64, 64)),
-    most_outer=lambda experiment, n_inner: n_inner, quick_terms=partial(terms, both=False),
+    most_outer=lambda experiment, n_inner: n_inner, growth=(4, 4), quick_terms=partial(terms, both=False),
 )  # fmt: skip

@@ -88,5 +88,5 @@ MLMC = Estimator(
 )  # fmt: skip
 MLMC_RANDOMISED = Estimator(
     "mlmc_randomised", randomised_terms, "none", summary="multilevel with random truncation",
-    obstacle=_variance_obstacle, first=starting(Size(64, _RANDOMISED_FIRST), Size(4, _FIRST)), inner_step=1,
+    obstacle=_variance_obstacle, first=starting(Size(64, _RANDOMISED_FIRST), Size(4, _FIRST)), inner_step=1, growth=(4, 1),
 )  # fmt: skip

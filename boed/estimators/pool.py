@@ -5,11 +5,11 @@ bound, and on the second an upper one; the gap falls at least as 1/M once M exce
 It costs N + 2M model runs, and N x M pairs in a matrix product.
 """
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
-from boed.arrays import Array
+from boed.arrays import Array, log_sum_exp
 from boed.estimators.base import Estimator, Size, Terms, starting
 from boed.evidence.bounds import Bounds
 from boed.evidence.draws import Draws
@@ -25,7 +25,7 @@ class Pools:
     def __init__(self, experiment: Experiment, size: Size, seed: Seed) -> None:
         self.experiment, self.size, self.seed = experiment, size, seed
         self.exact = not experiment.model.dimension
-        self.source, self.noise = experiment.sample(seed.spawn("outer"), max(size.n_outer, size.n_inner))
+        self.source = experiment.sample(seed.spawn("outer"), max(size.n_outer, size.n_inner))
         if self.exact:
             self.own = experiment.every_state()
         else:
@@ -33,22 +33,26 @@ class Pools:
 
     @property
     def fresh(self) -> Draws:
-        return self.own if self.exact else self.experiment.sample(self.seed.spawn("fresh"), self.size.n_inner)[0]
+        return self.own if self.exact else self.experiment.sample(self.seed.spawn("fresh"), self.size.n_inner)
+
+    @cached_property
+    def noise(self) -> Array:
+        return self.experiment.noise(self.seed.spawn("outer"), self.size.n_outer)
 
     def outer(self, widen_noise: bool = True) -> Outer:
         count = self.size.n_outer
         members = np.arange(count) if self.exact else np.arange(count) % self.size.n_inner
         draws = self.source.rows(members).transposed()
-        return self.experiment.simulate(draws, self.noise[:, :count], self.seed, widen_noise)
+        return self.experiment.simulate(draws, self.noise, self.seed, widen_noise)
 
-    def marginal(self, given: Given, both: bool = True) -> tuple[Bounds, Array, Array]:
-        """Bounds on log p(outcome), the posterior mean log-likelihood, and the effective size.
+    def marginal(self, given: Given, both: bool = True) -> tuple[Bounds, Array]:
+        """Bounds on log p(outcome), and the posterior mean of the log-likelihood.
 
         Without `both` the second pool is skipped, and the lower end is no bound.
         """
         own = scan(self.experiment, self.own, given, moments=self.experiment.targets.everything)
         fresh = scan(self.experiment, self.fresh, given) if both and not self.exact else own
-        return Bounds(fresh.log_evidence, own.log_evidence), own.mean_log_likelihood, fresh.effective_size
+        return Bounds(fresh.log_evidence, own.log_evidence), own.mean_log_likelihood
 
     def conditional(self, outer: Outer, outcomes: list[Given]) -> Bounds:
         """Bounds on log p(outcome | goal), as `(outcomes, n_outer)`."""
@@ -73,13 +77,16 @@ def nuisance_draws(size: Size) -> int:
 def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> Terms:
     pools = Pools(experiment, size, seed)
     outer = pools.outer()
-    marginal, mean_log_likelihood, effective = pools.marginal(outer.given, both)
+    marginal, mean_log_likelihood = pools.marginal(outer.given, both)
     if experiment.targets.everything:
         # The generating draw is one of the pool's, so averaging over them changes only the noise.
         known = Bounds.exactly(np.where(np.isfinite(mean_log_likelihood), mean_log_likelihood, outer.own))
     else:
         bounds = pools.conditional(outer, [outer.given])
         known = Bounds(bounds.lower[0], bounds.upper[0])
+    # The generating draw's share of its posterior averages one over the effective size.
+    share = pools.own.log_weight[np.arange(size.n_outer) % len(pools.own.state), 0] + outer.own - marginal.upper
+    effective = 1 / np.exp(share - log_sum_exp(pools.own.log_weight)).mean(keepdims=True)
     return Terms(known - marginal, outer.log_weight, effective_size=None if pools.exact else effective)
 
 
@@ -102,6 +109,6 @@ def most_outer(experiment: Experiment, n_inner: int) -> int:
 
 POOL = Estimator(
     "pool", terms, "bracketed", summary="two shared pools of Sobol draws",
-    runs=runs, overhead=overhead, first=starting(Size(128, 512), Size(128, 64)), most_outer=most_outer,
+    runs=runs, overhead=overhead, first=starting(Size(128, 512), Size(128, 64)), most_outer=most_outer, growth=(2, 2),
     quick_terms=partial(terms, both=False),
 )  # fmt: skip

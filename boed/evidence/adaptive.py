@@ -38,10 +38,11 @@ def adaptive_evidence(integrand: Integrand, outer: Outer, top_level: int, seed: 
     importance = shares(outer.log_weight) * n_outer
     ends, effective = np.zeros((2, n_outer)), np.ones(n_outer)
     active, factor = np.arange(n_outer), np.ones(n_outer)
+    everyone = True
     for level in range(top_level + 1):
         effort = Effort(level, integrand.dimension)
         lower, upper, mean, size = _rung(integrand, chosen(outer.given, active), own.columns(active), len(active), effort, generator)
-        if level == 0:
+        if everyone:  # any rung that all outcomes reach will do, and the highest is the steadiest
             mean_log_likelihood = mean
         effective[active] = size
         chance = np.zeros(len(active))
@@ -53,6 +54,8 @@ def adaptive_evidence(integrand: Integrand, outer: Outer, top_level: int, seed: 
             variance = trouble + trouble**2 + unseen + unseen**2
             chance = factor * np.sqrt(variance / _TYPICAL_VARIANCE / _COST_RATIO ** (level + 1))
             chance = np.where(gap > 1, 1, np.minimum(chance * np.maximum(importance[active], 0.3), 1))
+        if everyone := everyone and chance.mean() > 0.6:
+            chance[:] = 1
         promoted = generator.random(len(active)) < chance
         following = np.where(promoted, factor / np.maximum(chance, 1e-300), 0)
         ends[:, active] += product(factor - following, np.array([lower, upper]))

@@ -15,9 +15,10 @@ from boed.errors import InputError, located
 from boed.evidence.belief import Belief
 from boed.evidence.draws import Draws, remembered
 from boed.evidence.meter import Meter
+from boed.evidence.setup import PYTHON_RUN, SLOW_RUN, Setup
 from boed.evidence.targets import CHART, Given, Offset, Targets
 from boed.formula import Tally
-from boed.model.graph import FUTURE, Scope
+from boed.model.graph import FUTURE, Model, Scope
 from boed.model.plugins import PluginLikelihood, UserFunction
 from boed.model.problem import Problem
 from boed.model.readings import Factor
@@ -26,25 +27,7 @@ from boed.model.variables import Design
 from boed.sampling import Seed
 
 CALL_COST = 60_000.0  # of Python's own overhead in one batch of model runs
-SLOW_RUN = 1e7  # the cost at which a slow simulator is planned, whatever its exact speed
-_PYTHON_RUN = 2e4
 _NEGLIGIBLE = 1e-6  # share of the prior on which the model may be undefined
-
-
-@dataclass(frozen=True, eq=False)
-class Setup:
-    """What all the designs of a problem share. `slow` marks a model of a millisecond or more."""
-
-    problem: Problem
-    belief: Belief
-    targets: Targets
-    slow: bool = False
-    seconds_per_run: float | None = None  # measured, for users' code
-
-    @property
-    def excess(self) -> int:
-        """How many times dearer than planned a model is, in powers of ten. It cuts the budget."""
-        return 10 ** int(math.log10(max(1e9 * (self.seconds_per_run or 0) / _PYTHON_RUN, 1)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,8 +62,7 @@ def chosen(given: Given, outer: Array | slice) -> dict[str, Array]:
 class Experiment:
     def __init__(self, setup: Setup, design: Design) -> None:
         self.setup, self.design = setup, design
-        self.problem, self.belief, self.targets = setup.problem, setup.belief, setup.targets
-        self.model = model = self.problem.model
+        model = setup.problem.model
         self.inputs: dict[str, Any] = {name: lift(value) for name, value in design.items()}
         self.functions: dict[str, UserFunction] = {}
         self.meter = Meter()
@@ -88,8 +70,25 @@ class Experiment:
         self.noise_shapes: dict[str, Shape] = {}
         self.shapes: dict[str, Shape] = {}
         self.has_density = self.moves_smoothly = True
+        self.has_plugin_likelihood = False
         self.has_plain_density = True  # of continuous readings, none summarised or censored
         self._try_out()
+
+    @property
+    def problem(self) -> Problem:
+        return self.setup.problem
+
+    @property
+    def model(self) -> Model:
+        return self.setup.problem.model
+
+    @property
+    def belief(self) -> Belief:
+        return self.setup.belief
+
+    @property
+    def targets(self) -> Targets:
+        return self.setup.targets
 
     def _try_out(self) -> None:
         """Check every shape on two draws, and count what a draw costs."""
@@ -110,17 +109,18 @@ class Experiment:
             self.moves_smoothly &= distribution.moves_smoothly
             self.has_plain_density &= distribution.plain and not distribution.is_discrete
             if isinstance(distribution, PluginLikelihood):
+                self.has_plugin_likelihood = True
                 self.has_density = hasattr(distribution.plugin, "log_prob")
                 tally.cost += 20 * value.size
         self.problem.data.factors(Scope(self.model, {}, z, state, tally=data_tally), {})
         self.per_draw = any(not f.vectorized for f in self._own_functions().values())
-        self.call_cost = SLOW_RUN if self.setup.slow else _PYTHON_RUN * self.per_draw
+        self.call_cost = SLOW_RUN if self.setup.slow else PYTHON_RUN * self.per_draw
         self.run_cost, self.data_cost = tally.cost + 10, data_tally.cost * self.problem.data.longest
         if self.setup.slow and not self.per_draw:
             self.run_cost += SLOW_RUN
         self.readings = sum(math.prod(shape) for shape in self.shapes.values())
         width = max(tally.width, self.model.dimension, data_tally.width * self.problem.data.longest)
-        self.batch = max(2 * CACHED_ELEMENTS // max(width, 4), 8)  # draws evaluated at once
+        self.batch = max(CACHED_ELEMENTS // max(width, 4), 8)  # draws evaluated at once
 
     @property
     def cost_per_run(self) -> float:
@@ -215,17 +215,23 @@ class Experiment:
         state = np.where(broken, draws.state[inner, outer], draws.state)
         return Draws(z, state, np.where(broken, -np.inf, draws.log_weight))
 
-    def sample(self, seed: Seed, count: int, widen: bool = True) -> tuple[Draws, Array]:
-        """A column of weighted draws, and for each the coordinates of an outcome's noise."""
-        own, noise = self.belief.dimension, self.noise_dimension
-        points = sampling.normals(seed, own + noise, count)
-        key = self.belief.token, seed, count, (own + noise) // 8, widen
-        draws = remembered(key, 3 * own * count, self.meter, lambda: self.weighted(points, widen))
-        return draws, points[own:]
+    def sample(self, seed: Seed, count: int, widen: bool = True) -> Draws:
+        """A column of weighted draws."""
+        own = self.belief.dimension
+
+        def make() -> Draws:
+            return self.weighted(sampling.normals(seed, own, count), widen)
+
+        return remembered((self.belief.token, seed, count, widen), 3 * own * count, self.meter, make)
+
+    def noise(self, seed: Seed, count: int) -> Array:
+        """Coordinates for the outcomes of `sample`'s first draws, from the same Sobol points."""
+        own = self.belief.dimension
+        return sampling.normals(seed, own + self.noise_dimension, count)[own:]
 
     def outer(self, seed: Seed, count: int, widen: bool = True) -> Outer:
-        draws, noise = self.sample(seed, count, widen)
-        return self.simulate(draws.transposed(), noise, seed, widen)
+        draws = self.sample(seed, count, widen).transposed()
+        return self.simulate(draws, self.noise(seed, count), seed, widen)
 
     def simulate(self, draws: Draws, noise: Array, seed: Seed, widen: bool = True) -> Outer:
         """Outcomes for a row of draws, from `(noise_dimension, n_outer)` normal coordinates."""

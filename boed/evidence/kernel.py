@@ -8,23 +8,38 @@ rounding is provably small; what has no such form, or would round badly, is comp
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
-from boed.arrays import CACHED_ELEMENTS, Array, own_shape, pick, spans, total
-from boed.distributions.base import MatrixForm
+from boed.arrays import CACHED_ELEMENTS, Array, own_shape, pick, product, spans, total
+from boed.distributions.base import ONE, MatrixForm
 from boed.evidence.experiment import log_density
 from boed.evidence.meter import Meter
 from boed.model.readings import Factor
 
-_ROUNDING = 2e-3  # nats, as a worst case; typical errors are far smaller and average out
+_ROUNDING = 0.02  # nats, for the worst pair; those that carry weight err far less, and either way
 _FLOOR = -80.0  # exp of this is lost in any sum, yet is no slow subnormal number
+_HEADROOM = 60.0  # above the peak so far, before a tile must be shifted again
 _TILE_OUTCOMES = 256
+
+
+class Tile(NamedTuple):
+    """`values[m, n] + shift[n]` is draw m's log weight plus its log-likelihood of outcome n."""
+
+    draws: slice
+    outcomes: slice
+    values: Array
+    shift: Array
 
 
 @dataclass(frozen=True, eq=False)
 class _Product:
-    """log-likelihood = draws @ outcomes + offset, with shapes `(m, k)`, `(k, n)` and `(n,)`."""
+    """log-likelihood = draws.T @ outcomes + offset, with shapes `(k, m)`, `(k, n)` and `(n,)`.
+
+    The last feature is spare: it is 1 for every draw, so it can shift each outcome for free.
+    """
 
     draws: Array
     outcomes: Array
@@ -38,105 +53,115 @@ class _Product:
         for feature, argument in pairs:
             shape = np.broadcast_shapes(own_shape(feature), own_shape(argument))
             if argument.shape[-2] == 1:
-                offset += total(np.where(feature == 0, 0, feature * argument))[0]
+                offset += total(product(feature, argument))[0]
             elif feature.shape[-1] == 1:
-                own += total(np.where(feature == 0, 0, feature * argument))[:, 0]
+                own += total(argument if feature is ONE else product(feature, argument))[:, 0]
             else:
                 if not own_shape(argument):
                     feature, shape = total(feature), ()
                 left.append(np.broadcast_to(argument, (*shape, count, 1)).reshape(-1, count))
                 right.append(np.broadcast_to(feature, (*shape, 1, n_outer)).reshape(-1, n_outer))
-        middle = np.median(own[:15])
-        draws = np.concatenate([*left, (own - middle)[None]])
-        outcomes = np.concatenate([*right, np.ones((1, n_outer))])
-        unused = ~outcomes.any(axis=1)  # such as a count that is always 0, at a rate of 0
-        draws[unused] = 0
-        return cls(draws.T, outcomes, offset + middle)
+        middle = np.sort(own[:15])[min(count, 15) // 2]
+        draws = np.concatenate([*left, (own - middle)[None], np.ones((1, count))])
+        outcomes = np.concatenate([*right, np.ones((1, n_outer)), np.zeros((1, n_outer))])
+        draws[:-1][~outcomes[:-1].any(axis=1)] = 0  # such as a count that is always 0, at a rate of 0
+        return cls(draws, outcomes, offset + middle)
 
     def magnitude(self) -> Array:
         """For each outcome, a bound on the sum of absolute products, which rounding scales with."""
-        return np.abs(self.draws).max(axis=0) @ np.abs(self.outcomes)
+        return np.maximum(self.draws.max(axis=1), -self.draws.min(axis=1)) @ np.abs(self.outcomes)
 
 
 def tiles(
     factors: list[Factor],
     following: Callable[[slice], list[Factor]] | None,
     log_weight: Array,
-    n_outer: int,
+    peak: Array,
     meter: Meter,
-) -> Iterator[tuple[slice, slice, Array, Array]]:
-    """Yield (draws, outcomes, tile, offset): the weighted log-likelihood is `tile + offset`.
+) -> Iterator[Tile]:
+    """`factors` are at a column of draws; `following` gives those that use earlier outcomes.
 
-    `factors` are at a column of draws. `following` gives those that use earlier outcomes.
+    Tiles come less each outcome's `peak`, where that is finite. The caller may raise it between
+    tiles. A tile's memory is reused for the next.
     """
+    n_outer, count = len(peak), len(log_weight)
     forms = [distribution.matrix_form(value) for distribution, value in factors]
-    product = _Product.of([pair for form in forms if form for pair in form], log_weight, n_outer)
+    matrix = _Product.of([pair for form in forms if form for pair in form], log_weight, n_outer)
     direct = [factor for factor, form in zip(factors, forms, strict=True) if not form]
-    magnitude = product.magnitude()
-    if not (magnitude.max() * np.finfo(float).eps < _ROUNDING / 100):
-        product, direct = _Product.of([], log_weight, n_outer), factors
-        magnitude = product.magnitude()
+    magnitude = matrix.magnitude()
+    if not magnitude.max() * np.finfo(float).eps < _ROUNDING / 100:
+        matrix, direct = _Product.of([], log_weight, n_outer), factors
     width = sum(math.prod(own_shape(value)) for _, value in direct) + 8 * bool(following)
     single = not width and magnitude.max() * np.finfo(np.float32).eps < _ROUNDING
-    draws, outcomes = (np.ascontiguousarray(a, np.float32 if single else float) for a in (product.draws, product.outcomes))
-    meter.add(len(draws) * n_outer * ((0.7 + len(outcomes) / 80) * (2 - single) + 3 * width) + 2e5)
+    draws = matrix.draws.astype(np.float32 if single else float, copy=False)
+    meter.add(count * n_outer * ((0.55 + len(draws) / 64) * (2 - single) + 3 * width) + 4 * count * len(draws) + 2e5)
     columns = min(n_outer, _TILE_OUTCOMES if width < 64 else 16)
-    rows = (1 + single) * CACHED_ELEMENTS // (2 * columns) if not width else CACHED_ELEMENTS // (columns * width)
+    rows = min(max(CACHED_ELEMENTS // (columns * (width or 2 - single)), 8), count)
+    memory = np.empty(rows * columns, draws.dtype)
     for part in spans(n_outer, columns):
-        features, offset = np.ascontiguousarray(outcomes[:, part]), product.offset[part]
+        features, offset = matrix.outcomes[:, part].astype(draws.dtype), matrix.offset[part]
         own = [(d, pick(value, part)) for d, value in direct] + (following(part) if following else [])
-        for some in spans(len(draws), max(rows, 8)):
-            tile = draws[some] @ features
+        shifted = None
+        for some in spans(count, rows):
+            if shifted is None or (shifted != peak[part]).any():
+                shifted = peak[part].copy()
+                features[-1] = np.where(np.isfinite(shifted + offset), offset - shifted, 0)
+                shift = offset - features[-1]
+            values = memory[: (some.stop - some.start) * len(offset)].reshape(-1, len(offset))
+            np.matmul(draws[:, some].T, features, out=values)
             if own:
-                tile += log_density((d.rows(some), value) for d, value in own)
-            yield some, part, tile, offset
+                values += log_density((d.rows(some), value) for d, value in own)
+            yield Tile(some, part, values, shift)
 
 
-@dataclass(frozen=True, eq=False)
 class Sums:
-    """Running sums over the pool, for each outcome, relative to its largest term so far.
+    """Running sums over a pool, for each outcome, relative to `peak`: one of its larger terms."""
 
-    `moments` holds the sums of the terms, and of the terms times their log-likelihoods.
-    """
+    def __init__(self, n_outer: int) -> None:
+        self.peak = np.full(n_outer, -np.inf)
+        self.mass, self.weighted = np.zeros((2, n_outer))
 
-    peak: Array
-    moments: Array
+    def add(self, tile: Tile, log_weight: Array | None = None) -> tuple[Array, Array]:
+        """Given the draws' `log_weight`, also sums the log-likelihoods under the posterior.
 
-    @classmethod
-    def empty(cls, n_outer: int) -> "Sums":
-        return cls(np.full(n_outer, -1e300), np.zeros((2, n_outer)))
-
-    def add(self, part: slice, tile: Array, offset: Array, log_weight: Array | None) -> None:
-        """Consumes `tile`. Given the draws' `log_weight`, also sums the weighted log-likelihood."""
-        top = tile.max(axis=0)
-        tile -= np.maximum(top, -1e30 if tile.dtype == np.float32 else -1e300)
-        np.maximum(tile, _FLOOR, out=tile)
-        top = top + offset
-        peak = np.maximum(self.peak[part], top)
-        old, new = np.exp(self.peak[part] - peak), np.exp(top - peak)
-        mass, weighted = self.moments[:, part]
+        Returns the tile's terms, and what they added to each outcome's `mass`.
+        """
+        _, part, values, shift = tile
+        peak = self.peak[part]
+        if peak.min() == -np.inf or values.max() > _HEADROOM:
+            top = values.max(axis=0)
+            raised = np.maximum(peak, top + shift)
+            seen = raised > -np.inf
+            change = np.where(seen, raised - shift, 0).astype(values.dtype)
+            values -= change
+            shift, kept = shift + change, np.where(seen, np.exp(peak - raised), 0)
+            self.mass[part] *= kept
+            self.weighted[part] *= kept
+            peak[:] = raised
+        values.clip(_FLOOR, _HEADROOM, out=values)
+        scale = np.exp(shift - peak) if peak.min() > -np.inf else np.where(peak > -np.inf, np.exp(shift - peak), 0)
         if log_weight is None:
-            own = np.ones(len(tile), tile.dtype) @ np.exp(tile, out=tile)
+            terms = np.exp(values, out=values)
+            mass = _ones(len(values), values.dtype) @ terms
         else:
-            terms = np.exp(tile)
-            own, of_weights = np.array([np.ones(len(tile)), log_weight], tile.dtype) @ terms
-            logs = np.einsum("mn,mn->n", terms, tile) - of_weights + own * np.maximum(top, -1e300)
-            weighted *= old
-            weighted += new * np.where(new > 0, logs, 0)
-        mass *= old
-        mass += new * own
-        self.peak[part] = peak
+            terms = np.exp(values)
+            mass, of_weights = np.array([_ones(len(values), values.dtype), log_weight], values.dtype) @ terms
+            logs = np.einsum("mn,mn->n", terms, values)
+            self.weighted[part] += scale * (mass * shift + logs - of_weights)
+        added = scale * mass
+        self.mass[part] += added
+        return terms, added
 
     @property
     def log_evidence(self) -> Array:
-        return self.peak + np.log(self.moments[0])
+        return self.peak + np.log(self.mass)
 
     @property
     def mean_log_likelihood(self) -> Array:
         """Under each outcome's posterior on the pool."""
-        return self.moments[1] / self.moments[0]
+        return self.weighted / self.mass
 
-    @property
-    def effective_size(self) -> Array:
-        """The sum over the largest term: a cautious count of the draws that matter."""
-        return self.moments[0]
+
+@lru_cache(maxsize=32)
+def _ones(count: int, dtype: np.dtype) -> Array:
+    return np.ones(count, dtype)

@@ -16,10 +16,10 @@ _BLOCK = 4096
 
 
 def pool_tiles(
-    experiment: Experiment, pool: Draws, given: Given, outcome: bool = True, goal: bool = False
-) -> Iterator[tuple[Array, slice, Array, Array, Array]]:
-    """Tiles over a column of draws: (draws, outcomes, tile, offset, the draws' log weights)."""
-    model, n_outer = experiment.model, max(value.shape[-1] for value in given.values())
+    experiment: Experiment, pool: Draws, given: Given, peak: Array, outcome: bool = True, goal: bool = False
+) -> Iterator[tuple[kernel.Tile, Array, Array]]:
+    """Tiles over a column of draws, each with its draws' positions and normalised log weights."""
+    model = experiment.model
     log_weight = pool.log_weight - log_sum_exp(pool.log_weight)
     names = model.observations if outcome else []
     late = [name for name in names if model.follows_outcomes(name)]
@@ -43,17 +43,15 @@ def pool_tiles(
             return [(child.distribution(name), own[name]) for name in late]
 
         weights = log_weight[members, 0]
-        for some, outcomes, tile, offset in kernel.tiles(
-            factors, following if late else None, weights, n_outer, experiment.meter
-        ):
-            yield members[some], outcomes, tile, offset, weights[some]
+        for tile in kernel.tiles(factors, following if late else None, weights, peak, experiment.meter):
+            yield tile, members[tile.draws], weights[tile.draws]
 
 
 def scan(
     experiment: Experiment, pool: Draws, given: Given, outcome: bool = True, goal: bool = False, moments: bool = False
 ) -> kernel.Sums:
     """Sum each outcome's likelihood over a pool, whose weights are normalised."""
-    sums = kernel.Sums.empty(max(value.shape[-1] for value in given.values()))
-    for _, part, tile, offset, log_weight in pool_tiles(experiment, pool, given, outcome, goal):
-        sums.add(part, tile, offset, log_weight if moments else None)
+    sums = kernel.Sums(max(value.shape[-1] for value in given.values()))
+    for tile, _, log_weight in pool_tiles(experiment, pool, given, sums.peak, outcome, goal):
+        sums.add(tile, log_weight if moments else None)
     return sums

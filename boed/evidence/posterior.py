@@ -8,7 +8,8 @@ from boed.arrays import Array, shares
 from boed.errors import InputError
 from boed.evidence.belief import Belief
 from boed.evidence.draws import Draws
-from boed.evidence.experiment import Experiment, Setup, log_density
+from boed.evidence.experiment import Experiment, log_density
+from boed.evidence.setup import Setup
 from boed.evidence.integrand import Integrand
 from boed.evidence.proposals import Effort, Fitter
 from boed.gaussians import Gaussians, fit_gaussians

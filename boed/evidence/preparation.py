@@ -7,7 +7,9 @@ import weakref
 import numpy as np
 
 from boed.evidence.belief import Belief
-from boed.evidence.experiment import Experiment, Setup
+from boed.evidence.consistency import check_likelihood
+from boed.evidence.experiment import Experiment
+from boed.evidence.setup import Setup
 from boed.evidence.posterior import fit_posterior
 from boed.evidence.resolution import resolve_targets
 from boed.model.problem import Problem
@@ -24,7 +26,9 @@ def prepare(problem: Problem, design: Design) -> Setup:
     if problem not in _prepared:
         setup = Setup(problem, Belief.prior(problem.model), resolve_targets(problem))
         if problem.runs_user_code:
-            seconds = seconds_per_run(Experiment(setup, design))
+            seconds = seconds_per_run(trial := Experiment(setup, design))
+            if trial.has_plugin_likelihood and trial.has_density and seconds <= SLOW_SECONDS:
+                check_likelihood(trial, 2000)
             setup = dataclasses.replace(setup, slow=seconds > SLOW_SECONDS, seconds_per_run=seconds)
         if problem.data:
             setup = dataclasses.replace(setup, belief=fit_posterior(Experiment(setup, design)))

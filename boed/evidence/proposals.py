@@ -174,12 +174,12 @@ class Fitter:
         best = np.full((n_states * cells, self.n_outer), -np.inf)
         member = np.repeat(np.arange(0, len(states), size // cells)[:, None], self.n_outer, axis=1)
 
-        def offer(members: Array, part: slice, scores: Array) -> None:
+        def offer(members: Array, part: slice, scores: Array, shift: Array | float = 0) -> None:
             cell = members // (size // cells)
             edges = np.flatnonzero(np.diff(cell, prepend=-1, append=-1))
             for begin, end in zip(edges, edges[1:], strict=False):
                 winner = scores[begin:end].argmax(axis=0)
-                score = scores[begin + winner, np.arange(len(winner))]
+                score = scores[begin + winner, np.arange(len(winner))] + shift
                 better = score > best[cell[begin], part]
                 best[cell[begin], part][better] = score[better]
                 member[cell[begin], part][better] = members[begin + winner[better]]
@@ -188,8 +188,9 @@ class Fitter:
             draws, _ = integrand.place(Points(u, states[:, None]), self.given)
             log_weight = log_standard_normal(u) + np.log(integrand.experiment.belief.chances)[states, None]
             pool = Draws(draws.z, draws.state, log_weight)
-            for members, part, tile, offset, _ in pool_tiles(integrand.experiment, pool, self.given, integrand.outcome, integrand.goal):
-                offer(members, part, tile + offset)
+            unshifted = np.full(self.n_outer, -np.inf)
+            for tile, members, _ in pool_tiles(integrand.experiment, pool, self.given, unshifted, integrand.outcome, integrand.goal):
+                offer(members, tile.outcomes, tile.values, tile.shift)
         else:
             heights = integrand.heights(Points(u, states[:, None]), self.given, self.n_outer)
             offer(np.arange(len(states)), slice(None), heights + log_standard_normal(u))

@@ -49,7 +49,7 @@ class InnerSets:
         count, n_outer = int(np.prod(layout)), self.outer.draws.shape[1]
         for part in spans(n_outer, experiment.batch // count):
             length = part.stop - part.start
-            key = experiment.belief.token, self.seed, layout, n_outer, part.start, part.stop, self.integrand.goal, experiment.noise_dimension
+            key = experiment.belief.token, self.seed, layout, n_outer, part.start, part.stop, self.integrand.goal
             elements = 3 * count * length * experiment.model.dimension
             blocks = remembered(key, elements, experiment.meter, partial(self._blocks, part))
             log_likelihoods = np.empty((len(outcomes), count, length))

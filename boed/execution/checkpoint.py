@@ -16,16 +16,15 @@ from boed.estimators.replicate import Job, Replicate
 
 class Checkpoint:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            self.database = sqlite3.connect(path, isolation_level=None)
-        except sqlite3.Error as error:
-            raise RunError(f"cannot keep finished work: {error}", file=str(path)) from None
-        self._execute("PRAGMA synchronous = OFF")
-        self._execute("CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, replicate TEXT)")
+        self.path, self.resuming = path, path.exists()
+        self.database: sqlite3.Connection | None = None  # made when there is something to keep
 
     def _execute(self, statement: str, *values: str) -> tuple[str] | None:
         try:
+            if self.database is None:
+                self.database = sqlite3.connect(self.path, isolation_level=None)
+                self.database.execute("PRAGMA synchronous = OFF")
+                self.database.execute("CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, replicate TEXT)")
             return self.database.execute(statement, values).fetchone()
         except sqlite3.Error as error:
             raise RunError(f"cannot keep finished work: {error}", file=str(self.path)) from None
@@ -38,12 +37,15 @@ class Checkpoint:
         return hashlib.sha256(repr((*parts, job.size, job.seed, job.one_sided)).encode()).hexdigest()
 
     def find(self, job: Job) -> Replicate | None:
+        if not self.resuming:
+            return None
         row = self._execute("SELECT replicate FROM work WHERE key = ?", self._key(job))
-        return row and Replicate(**json.loads(row[0]))
+        return Replicate(**json.loads(row[0])) if row else None
 
     def keep(self, job: Job, replicate: Replicate) -> None:
         text = json.dumps(dataclasses.asdict(replicate))
         self._execute("INSERT OR REPLACE INTO work VALUES (?, ?)", self._key(job), text)
 
     def close(self) -> None:
-        self.database.close()
+        if self.database:
+            self.database.close()

@@ -1,13 +1,15 @@
 """The three kinds of worker, each as a `concurrent.futures` executor."""
 
+import multiprocessing
 import os
 import signal
-import threading
-import time
 from concurrent.futures import Executor
 from contextlib import ExitStack
 
+import cloudpickle
+
 from boed.errors import InputError, RunError
+from boed.orphans import leave_with
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -18,13 +20,7 @@ def core_count() -> int:
 
 def _start_worker(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
-
-    def leave_with_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
-        os._exit(1)
-
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    leave_with(parent)
 
 
 def processes(workers: int) -> Executor:
@@ -36,14 +32,13 @@ def processes(workers: int) -> Executor:
     )
 
 
-def can_travel(value: object) -> bool:
-    import cloudpickle
-
+def can_start(cargo: object) -> bool:
+    """Whether this process may have workers, and the users' objects can be sent to them."""
     try:
-        cloudpickle.dumps(value)
+        cloudpickle.dumps(cargo)
     except Exception:
         return False
-    return True
+    return not multiprocessing.current_process().daemon
 
 
 def cluster(address: str, stack: ExitStack) -> Executor:

@@ -3,16 +3,18 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
 
+from boed.arrays import spans
 from boed.errors import RunError
+from boed.estimators import ESTIMATORS
 from boed.estimators.replicate import Job, Replicate, replicate
-from boed.evidence.experiment import Setup
+from boed.evidence.setup import Setup
 from boed.evidence.meter import OutOfTime, cancelled
 from boed.execution import pools
 from boed.execution.checkpoint import Checkpoint
@@ -24,6 +26,9 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _WORTH_PROCESSES = 1.5e9  # work, in all, that repays starting them
+_WORTH_SENDING = 4e6  # work that repays a trip to them
+_WORTH_THREADS = 3e6  # work in one job, below which threads only queue for the interpreter
+_PARCEL = 1e8  # work sent at a time
 _WORTH_KEEPING = 0.02  # seconds
 
 _libraries = cache(ThreadpoolController)
@@ -36,16 +41,27 @@ def _attempt(deadline: float, job: Job) -> Replicate | None:
         return None
 
 
+def _ready() -> None:
+    """Running this makes a new worker import what it will need."""
+
+
+def _each_of(function: Callable[[T], R], items: list[T]) -> list[R]:
+    return [function(item) for item in items]
+
+
 class Runner:
-    """Formulas run on threads, since NumPy releases the interpreter; Python code on processes."""
+    """Short work runs on threads, which start at once; long work on processes, which scale better.
+
+    Users' code and the ODE solver never run on threads, as they may not be safe there.
+    """
 
     def __init__(self, problem: Problem | None, settings: Settings) -> None:
         self.settings, self.start = settings, time.time()
         self.deadline = self.start + (settings.max_seconds or math.inf)
         self.workers = settings.workers or pools.core_count()
-        python = problem is not None and (problem.runs_user_code or SOLUTION in problem.model.nodes)
-        self.on_processes = python and self.workers > 1 and pools.can_travel(problem)
-        self.on_threads = not python and self.workers > 1
+        self._python = problem is not None and (problem.runs_user_code or SOLUTION in problem.model.nodes)
+        self._cargo = problem and problem.model, list(ESTIMATORS.values())
+        self._starting: list[Future[None]] | None = None
         self.interrupted = False
         self.work, self.model_runs, self.busy_seconds = 0.0, 0, 0.0
         self._offered, self._stack = 0.0, ExitStack()
@@ -61,7 +77,7 @@ class Runner:
                 stack.callback(self._checkpoint.close)
             if self.settings.scheduler:
                 self._shared = pools.cluster(self.settings.scheduler, stack)
-            elif self.on_threads:
+            elif self.workers > 1 and not self._python:
                 self._shared = stack.enter_context(ThreadPoolExecutor(self.workers))
             self._stack = stack.pop_all()
         return self
@@ -115,43 +131,54 @@ class Runner:
         results = dict(self._each(function, items, work))
         return [results[position] for position in range(len(items))]
 
-    def _executor(self, work: float) -> Executor | None:
+    def expect(self, work: float) -> None:
+        """Start worker processes, in the background, once enough work is coming to repay them."""
         self._offered += work
-        if self._shared or not self.on_processes or self._offered < _WORTH_PROCESSES:
-            return self._shared
-        return pools.processes(self.workers)
+        if self._starting is None and self._offered > _WORTH_PROCESSES:
+            usable = self.workers > 1 and not self.settings.scheduler and pools.can_start(self._cargo)
+            self._starting = [pools.processes(self.workers).submit(_ready) for _ in range(self.workers * usable)]
+
+    def _executor(self, work: float) -> Executor | None:
+        self.expect(work)
+        ready = self._python or work > _WORTH_PROCESSES or all(f.done() for f in self._starting or [])
+        return pools.processes(self.workers) if self._starting and ready else self._shared
 
     def _each(self, function: Callable[[T], R], items: Sequence[T], work: float) -> Iterator[tuple[int, R]]:
         left = dict(enumerate(items))
         for attempt in range(3):
-            executor = self._executor(work)
-            if executor is None or (len(items) == 1 and not self.settings.scheduler):
+            executor = self._executor(work * len(left) / max(len(items), 1))
+            threads = isinstance(executor, ThreadPoolExecutor)
+            small = work < _WORTH_THREADS * len(items) if threads else len(items) == 1 or work < _WORTH_SENDING
+            if executor is None or (small and not self.settings.scheduler):
                 yield from ((position, function(item)) for position, item in left.items())
                 return
-            futures = {}
+            rounds = max(round(work / _PARCEL / self.workers), 1)
+            parcels = [list(left)[part] for part in spans(len(left), math.ceil(len(left) / (rounds * self.workers)))]
+            futures: dict[Future[list[R]], list[int]] = {}
             try:
-                futures.update({executor.submit(function, item): k for k, item in left.items()})
+                for parcel in parcels:
+                    futures[executor.submit(_each_of, function, [left[k] for k in parcel])] = parcel
                 for future in as_completed(futures):
-                    yield futures[future], future.result()
-                    del left[futures[future]]
+                    for position, result in zip(futures[future], future.result(), strict=True):
+                        del left[position]
+                        yield position, result
                 return
             except BaseException as error:
-                self._abandon(executor, futures)
+                self._abandon(executor, list(futures))
                 if not isinstance(error, BrokenExecutor) and type(error).__name__ != "KilledWorker":
                     raise
                 if attempt == 2:
                     raise RunError(
-                        "a worker process keeps dying: the model's own code crashes it, or memory"
-                        " runs out. Finished work is kept for --resume"
+                        "a worker process keeps dying: the model's own code crashes it, or memory runs out"
                     ) from None
 
-    def _abandon(self, executor: Executor, futures: dict[Any, int]) -> None:
+    def _abandon(self, executor: Executor, futures: list[Future[Any]]) -> None:
         if executor is not self._shared:
             executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
             return
         for future in futures:
             future.cancel()
-        if self.on_threads:
+        if isinstance(executor, ThreadPoolExecutor):
             cancelled.set()
             wait([future for future in futures if future.running()])
             cancelled.clear()

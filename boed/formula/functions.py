@@ -102,6 +102,8 @@ def _along(operation: Callable[..., Array], value: Array, axis: int | str | None
     axis %= value.ndim - 2
     if not value.shape[axis] and operation in (np.min, np.max, np.mean):
         raise InputError("an empty array has no mean, min or max")
+    if operation is np.sum and value.shape[axis] == 2:  # twice as fast as a reduction
+        return np.add(*np.moveaxis(value, axis, 0))
     return operation(value, axis=axis)
 
 

@@ -99,6 +99,12 @@ class Model:
         return any(earlier in self.observations for earlier in self.plan(self.nodes[name].uses))
 
     @property
+    def named_parameters(self) -> list[str]:
+        """As the user knows them: columns of prior draws, but not the hidden nodes behind them."""
+        own = (n for n, node in self.nodes.items() if n in self.blocks or node.key == "prior.draws")
+        return [name for name in own if "(" not in name]
+
+    @property
     def switches(self) -> list[str]:
         return [name for name, block in self.blocks.items() if block.by_state is not None]
 

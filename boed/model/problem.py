@@ -40,6 +40,10 @@ class Goal:
     cost: Stated | None = None
     nats_per_cost: float = 0.0
 
+    @property
+    def description(self) -> str:
+        return "the predicted outcome" if self.predict else ", ".join(t.text for t in self.targets) or "the parameters"
+
 
 @dataclass(frozen=True, eq=False)
 class Source:

@@ -52,10 +52,9 @@ def not_finite(scope: Scope, name: str, draw: tuple[int, int]) -> InputError:
 def circumstances(scope: Scope, name: str, draw: tuple[int, int]) -> str:
     model = scope.model
     involved = model.ancestors(model.nodes[name].uses)
-    names = [n for n in model.nodes if n in model.parameters or model.nodes[n].key == "prior.draws"]
     clauses = []
-    for label, group in (("the draw", names), ("the design", sorted(model.design_names))):
-        present = [n for n in group if n in involved and n in scope.values and "(" not in n]
+    for label, group in (("the draw", model.named_parameters), ("the design", sorted(model.design_names))):
+        present = [n for n in group if n in involved and n in scope.values]
         if present:
             listed = (f"{n} = {shown(_at(scope.values[n], draw))}" for n in present[:12])
             clauses.append(f"{label} {', '.join(listed)}")

@@ -94,12 +94,8 @@ def ascend(search: Search, until: float, rate: float) -> None:
         recent += [space.unit(point)] if share > 0.7 else []
     average = space.feasible(np.where(mask, space.from_unit(np.mean(recent, axis=0)), point)) if recent else None
     search.archive.append(search.best)
-    result = point if average is None else average
-    before, after = search.scores([search.best, result], 2)
-    lead = before - after
-    # A gain too small to show in these few draws is still likely; only a clear loss is refused.
-    if not lead.mean() > 3 * lead.std() / np.sqrt(len(lead) - 1):
-        search.adopt(result, float(after.mean()))
+    # A gain too small to show in a few draws is still likely; only a clear loss is refused.
+    search.challenge(point if average is None else average, 2, -3)
 
 
 def _coupled(space: Space) -> bool:

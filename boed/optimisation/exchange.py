@@ -10,6 +10,7 @@ from boed.optimisation.space import Point, Space
 from boed.optimisation.state import Search
 
 _SPREAD = 8
+_PATIENCE = 16  # settings in a row with no gain that shows, after which sweeping is a waste
 
 
 def groups(space: Space) -> list[Array]:
@@ -45,18 +46,18 @@ def _moves(search: Search, group: Array) -> list[Point]:
 
 def exchange(search: Search, until: float) -> None:
     """Sweep until nothing moves, judging more precisely each time that little does."""
-    units = groups(search.space)
-    level = 2 if search.affordable(0, until) > 120 * len(units) else 1
-    while search.progress < until:
-        search.reseed()
-        moved = 0
+    units, slow = groups(search.space), search.setup.slow
+    level = 0 if slow else 2 + (search.affordable(0, until) > 500 * len(units))
+    while units:
+        moved = idle = 0
         for number in search.generator.permutation(len(units)):
-            if not search.affordable(level, until) > 1:
+            if search.affordable(level, until) < 3 or idle >= _PATIENCE:
                 return
             holder = search.best
-            ranked = search.race([holder, *_moves(search, units[number])], level, until, first_level=max(level - 2, 0))
-            moved += ranked[0] is not holder
-        search.archive += ranked[:3] if units else []
-        if not moved and (level >= 2 or search.setup.slow):
+            ranked = search.race([holder, *_moves(search, units[number])], max(level - 1, 0), until, first_level=max(level - 2, 0), adopt=False)
+            won = ranked[0] is not holder and search.challenge(ranked[0], level, 1.5 * (not slow))
+            search.archive += [holder] if won else ranked[1:2] * (len(units) == 1)
+            moved, idle = moved + won, 0 if won else idle + 1
+        if not moved and (slow or level >= 3):
             return
-        level += moved <= len(units) // 4 and level < 3
+        level += not slow and moved <= len(units) // 4 and level < 3

@@ -50,8 +50,8 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
     with experiment.problem.working():
         pools = Pools(experiment, probe.size, probe.seed)
         outer = pools.outer(widen_noise=False)
-        weights, noise = shares(outer.log_weight), pools.noise[:, : probe.size.n_outer]
-        pooled = probe.gauge.estimator is not ADAPTIVE
+        weights, noise = shares(outer.log_weight), pools.noise
+        pooled = probe.gauge.estimator.name != ADAPTIVE.name
         level = 0 if pooled else min(top_level(probe.size), 1)
 
         def fitted(outcome: bool, goal: bool) -> tuple[Draws, Array]:

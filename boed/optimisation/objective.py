@@ -13,7 +13,8 @@ import numpy as np
 from boed.arrays import Array
 from boed.estimators.base import Estimator, Size
 from boed.estimators.replicate import Job, Replicate
-from boed.evidence.experiment import Experiment, Setup
+from boed.evidence.experiment import Experiment
+from boed.evidence.setup import Setup
 from boed.evidence.meter import Meter
 from boed.execution.runner import Runner
 from boed.model.variables import Design

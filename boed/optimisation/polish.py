@@ -16,7 +16,7 @@ def polish(search: Search, until: float, radius: float = 0.08) -> None:
     space = search.space
     axes = np.flatnonzero(space.free & ~space.choice)
     while len(axes) and radius > 1e-3:
-        affordable = [k for k in range(TOP_LEVEL) if search.affordable(k, until) >= (5 if k else 1) * (2 * len(axes) + 4)]
+        affordable = [k for k in range(TOP_LEVEL) if search.affordable(k, until) >= (5 if k else 1) * (2 * len(axes) + 10)]
         if not affordable:
             return
         level, centre = affordable[-1], search.best
@@ -29,7 +29,8 @@ def polish(search: Search, until: float, radius: float = 0.08) -> None:
         leaps = [space.feasible(space.from_unit(space.unit(centre) + length * shift)) for length in (1, 0.5, 2)]
         points += [leap for leap in leaps if leap is not None]
         scores = search.scores(points, level).mean(axis=1)
-        search.adopt(points[scores.argmax()], float(scores.max()))
+        if scores.argmax():
+            search.challenge(points[scores.argmax()], level + (not search.setup.slow), 0)
         travelled = np.abs(space.unit(search.best) - space.unit(centre)).max()
         if not travelled and not space.real.any() and (radius * (space.high - space.low) <= space.step)[axes].all():
             return

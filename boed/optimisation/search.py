@@ -8,7 +8,7 @@ import numpy as np
 
 from boed import sampling
 from boed.errors import InputError
-from boed.evidence.experiment import SLOW_RUN, Setup
+from boed.evidence.setup import SLOW_RUN, Setup
 from boed.evidence.meter import OutOfTime
 from boed.execution.runner import Runner
 from boed.model.variables import Design
@@ -20,6 +20,7 @@ from boed.optimisation.polish import polish
 from boed.optimisation.shapes import Shapes
 from boed.optimisation.space import Point, Space
 from boed.optimisation.state import Search, distinct
+from boed.precision.diagnostics import finite
 from boed.results import SearchRecord, Stage
 from boed.sampling import Seed
 
@@ -43,7 +44,7 @@ class Searcher:
     def __init__(self, setup: Setup, space: Space, runner: Runner, seed: Seed) -> None:
         self.search = Search(setup, space, runner, seed)
         self.space, self.method = space, runner.settings.search
-        self.stages: list[Stage] = []
+        self.stages: list[tuple[str, int, Point, float]] = []
         self.ranked: list[Point] = []
         self.polished: Point | None = None
 
@@ -52,6 +53,7 @@ class Searcher:
         search.best = starts[0]
         if search.setup.slow:
             search.runner.tell_slow("The search", search.budget / SLOW_RUN, search.setup)
+        search.runner.expect(search.budget * (self.space.free.sum() > 2))
         try:
             if search.calibrate(starts[0], _ROUGH):
                 self._stage("start", lambda: search.archive.extend(search.race(starts, 1, 0.1)[:2]))
@@ -74,8 +76,7 @@ class Searcher:
             search.calibrate(search.best, gap)
         work()
         if search.evaluations > before:
-            best = search.best_score if np.isfinite(search.best_score) else None
-            self.stages.append(Stage(name=name, evaluations=search.evaluations - before, best=best))
+            self.stages.append((name, search.evaluations - before, search.best, search.best_score))
 
     def _stages(self, starts: list[Point]) -> None:
         search, space, shapes = self.search, self.space, Shapes(self.space)
@@ -104,12 +105,12 @@ class Searcher:
 
     def _many_values(self) -> None:
         search = self.search
-        for rate, ascent, exchanged in ((0.03, 0.15, 0.3), (0.015, 0.2, 0.3)):
+        for rate, ascent, exchanged in ((0.03, 0.2, 0.2), (0.015, 0.3, 0.2)):
             self._stage("gradient", lambda r=rate, s=ascent: ascend(search, self._part(s), r), _ROUGH)  # type: ignore[misc]
             self._stage("exchange", lambda s=exchanged: exchange(search, self._part(s)))  # type: ignore[misc]
         if (self.space.free & ~self.space.choice & ~movable(self.space)).any():
             self._stage("polish", lambda: polish(search, self._part(0.4), 0.04))
-        self._stage("gradient", lambda: ascend(search, self._part(0.7), 0.008), _FINE)
+        self._stage("gradient", lambda: ascend(search, self._part(0.8), 0.008), _FINE)
 
     def _part(self, share: float) -> float:
         """The progress at which a share of what is left will have been used."""
@@ -155,6 +156,17 @@ class Searcher:
                 chosen.append(point)
         return [space.design(point) for point in chosen]
 
+    def _on_one_scale(self, points: list[Point]) -> dict[bytes, float]:
+        """Scores met along the way come from different draws, and the winners' were lucky ones."""
+        search, objective, points = self.search, self.search.objective, distinct(points)
+        if not points or search.runner.seconds_left <= 0 or search.most_runs < np.inf:
+            return {}
+        spare = max(search.budget / 20, 0 if search.setup.slow else 3e8) / len(points)
+        level = next((k for k in (3, 2, 1) if objective.gauge.work_at(k, objective.reference) <= spare), 0)
+        search.reseed()
+        rows = objective.scores([self.space.design(point) for point in points], level)
+        return {point.tobytes(): float(row.mean()) for point, row in zip(points, rows, strict=True)}
+
     def _record(self, seconds: float) -> SearchRecord:
         search, problem = self.search, self.space.problem
         gauge = getattr(search.objective, "gauge", None)
@@ -164,13 +176,15 @@ class Searcher:
             for point, score in entries[:: len(entries) // 400 + 1]:
                 design = self.space.design(point)
                 tried.append((problem.cost(design) or 0.0, score + problem.penalty(design)))
+        steps = [search.history[int(k)] for k in np.unique(np.linspace(0, len(search.history) - 1, 12).round()) if search.history]
+        scores = self._on_one_scale([point for *_, point, _ in (*self.stages, *steps)])
         return SearchRecord(
             method=self.method,
             objective=f"{gauge.estimator.name} with {gauge.size.n_inner} inner draws" if gauge else "none",
             evaluations=search.evaluations,
             seconds=seconds,
-            stages=self.stages,
-            trace=search.trace[:: len(search.trace) // 500 + 1],
+            stages=[Stage(name=name, evaluations=count, best=finite(scores.get(point.tobytes(), own))) for name, count, point, own in self.stages],
+            trace=[(at, score) for at, point, own in steps if np.isfinite(score := scores.get(point.tobytes(), own))],
             on_bounds=[],
             binding=[],
             tried=tried,

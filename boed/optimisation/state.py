@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from boed.arrays import Array
-from boed.evidence.experiment import SLOW_RUN, Setup
+from boed.evidence.setup import SLOW_RUN, Setup
 from boed.execution.runner import Runner
 from boed.optimisation.objective import TOP_LEVEL, Objective
 from boed.optimisation.space import Point, Space
@@ -30,7 +30,7 @@ class Search:
         self.evaluations = 0
         self.best: Point
         self.best_score = -math.inf
-        self.trace: list[tuple[int, float]] = []
+        self.history: list[tuple[int, Point, float]] = []
         self.archive: list[Point] = []  # good designs met on the way
         self.tried: dict[bytes, tuple[Point, float]] = {}
         self._scores: dict[tuple[bytes, int], Array] = {}
@@ -107,14 +107,24 @@ class Search:
 
     def adopt(self, point: Point, score: float) -> None:
         self.best = point
-        if math.isfinite(score):
-            self.best_score = score
-            self.trace.append((self.evaluations, score))
+        self.best_score = score if math.isfinite(score) else self.best_score
+        self.history.append((self.evaluations, point, self.best_score))
 
-    def race(self, points: list[Point], last_level: int, until: float, keep: int = 1, first_level: int = 0) -> list[Point]:
+    def challenge(self, point: Point, level: int, doubt: float) -> bool:
+        """Adopt a point if it beats the best by `doubt` standard errors, on draws that did not pick it."""
+        self.reseed()
+        holder, rival = self.scores([self.best, point], level)
+        if not np.isfinite(lead := rival - holder).all():
+            return False
+        error = lead.std() / math.sqrt(max(len(lead) - 1, 1))
+        if won := bool(lead.mean() > doubt * error):
+            self.adopt(point, float(rival.mean()))
+        return won
+
+    def race(self, points: list[Point], last_level: int, until: float, keep: int = 1, first_level: int = 0, adopt: bool = True) -> list[Point]:
         """The points, best first. Losers drop out at each level, and the first point never does.
 
-        The winner becomes the search's best design.
+        With `adopt`, the winner becomes the search's best design.
         """
         points = distinct(points)
         holder, dropped = points[0], []
@@ -130,7 +140,8 @@ class Search:
                 break
             order = np.argsort(-rows.mean(axis=1), kind="stable")
             points, rows = [points[k] for k in order], rows[order]
-            self.adopt(points[0], float(rows[0].mean()))
+            if adopt:
+                self.adopt(points[0], float(rows[0].mean()))
             alive = np.arange(len(points)) < max(len(points) // (4 if level < 2 else 2), keep + 1, 3)
             if level >= 2:
                 lead = rows[0] - rows

@@ -41,11 +41,13 @@ def needs(experiment: Experiment, seen: Summary, size: Size, replicates: int) ->
     return Allowance(scale * work * seen.field("work").mean(), scale * runs * seen.field("model_runs").mean())
 
 
-def fitted_size(experiment: Experiment, estimator: Estimator, outer: float, n_inner: int) -> Size:
+def fitted_size(experiment: Experiment, estimator: Estimator, outer: float, n_inner: int, snug: bool = False) -> Size:
     """At least `outer` draws a replicate: a power of two, in several rounds if that is too many."""
     by_memory = _MOST_OUTER_ELEMENTS // (experiment.readings + experiment.model.dimension + 8)
     most = 2 ** int(math.log2(max(min(estimator.most_outer(experiment, n_inner), by_memory), 2)))
     n_outer = min(2 ** math.ceil(math.log2(max(outer, 2))), most)
+    if snug and n_outer >= 512:  # when the budget is short, rounding up to a power of two wastes it
+        n_outer //= 4 if outer < 4 * n_outer else 1
     return Size(n_outer, n_inner, math.ceil(outer / n_outer))
 
 
@@ -85,12 +87,13 @@ def forecast(experiment: Experiment, seen: Summary, tolerance: float, multiplici
         room = max(_AIM * tolerance - bias, 0.25 * tolerance, bias / 4)
         wanted = min(max(base * (spread / room) ** 2, base * t * seen.floor / room, least), 1e12)
         size = fitted_size(experiment, estimator, wanted, n_inner)
-        while not allowance.covers(cost := needs(experiment, seen, size, REPLICATES)) and wanted >= 4:
-            size = fitted_size(experiment, estimator, wanted := wanted / 1.2, n_inner)
+        while not allowance.covers(cost := needs(experiment, seen, size, REPLICATES)) and size.n_outer > 2:
+            size = fitted_size(experiment, estimator, wanted, n_inner, snug=True)
+            wanted /= 1.2 if cost.work < 16 * allowance.work else 8
         share = base / (size.n_outer * size.rounds)
         width = bias + max(spread * math.sqrt(share), t * seen.floor * share)
         if allowance.covers(cost):
-            reaches = width <= 1.001 * _AIM * tolerance and wanted >= least
+            reaches = width <= 1.001 * _AIM * tolerance and size.n_outer * size.rounds >= least
             options.append(Forecast(estimator, size, cost, width, reaches))
         n_inner *= max(estimator.inner_step, 2)
     return min(options, key=merit, default=None)

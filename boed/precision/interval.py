@@ -136,5 +136,5 @@ def paired_interval(first: Summary, second: Summary, miss_rate: float) -> tuple[
             continue
         spread = standard_error(left[:count] - right[:count])
         error = max(spread, min(first.floor, second.floor) / 4, 1e-10)
-        ends.append(float(left.mean() - right.mean() + sign * t * error))
+        ends.append(float((left[:count] - right[:count]).mean() + sign * t * error))
     return min(ends), max(ends)

@@ -40,6 +40,7 @@ class Request:
     replicates: int
     stream: tuple[str, int]
     work: float
+    start: int = 0  # above 0, these replicates are added to the standing final run
 
     @property
     def final(self) -> bool:
@@ -64,6 +65,7 @@ class Pursuit:
         self.reason = "asked for"
         self.work, self.model_runs, self.pilots, self.finals = 0.0, 0, 0, 0
         self.stopped = False
+        self.stream = "final", 0  # of the standing final run
 
     @property
     def summary(self) -> Summary | None:
@@ -83,6 +85,8 @@ class Pursuit:
         if self.stopped or self.met(tolerance, multiplicity) or self.finals >= _MOST_FINALS:
             return None
         spendable = allowance.scaled(0.9)
+        if more := self._top_up(tolerance, multiplicity, spendable):
+            return more
         options = [f for s in self.seen.values() if (f := forecast(self.experiment, s, tolerance, multiplicity, spendable))]
         # An estimator that keeps promising and failing loses its turn.
         best = min(options, key=lambda option: merit(self._with_sunk_work(option)), default=None)
@@ -95,6 +99,18 @@ class Pursuit:
         return self._next_pilot(best, allowance) or Request(
             best.estimator, best.size, REPLICATES, ("final", self.finals), best.needs.work
         )
+
+    def _top_up(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
+        """After a near miss, more replicates of the same plan are cheaper than a new one."""
+        final = self.final
+        if final is None or len(final.replicates) != REPLICATES or not final.gap < tolerance:
+            return None
+        excess = (final.half_width(multiplicity) - final.gap / 2) / (0.92 * tolerance - final.gap / 2)
+        count = max(math.ceil(REPLICATES * (excess**2 - 1)), REPLICATES // 2) if 1 < excess < 1.6 else 0
+        cost = needs(self.experiment, final, final.size, count)
+        if not count or not allowance.covers(cost):
+            return None
+        return Request(final.estimator, final.size, count, self.stream, cost.work, start=REPLICATES)
 
     def work_to_reach(self, tolerance: float, multiplicity: int) -> float:
         options = (forecast(self.experiment, s, tolerance, multiplicity, Allowance(math.inf)) for s in self.seen.values())
@@ -163,6 +179,8 @@ class Pursuit:
         self.pilots += not request.final
         complete = len(replicates) == request.replicates
         self.stopped |= not complete
+        if request.start and self.final:
+            replicates = [*self.final.replicates, *replicates]
         if len(replicates) < 2:
             return
         summary = Summary(request.estimator, request.size, tuple(replicates))
@@ -171,4 +189,4 @@ class Pursuit:
             self.seen[name] = summary
             # A later run replaces an earlier one, unless it is far worse: the gap had not closed.
             if request.final and len(replicates) >= 8 and not (self.final and summary.half_width() > 2 * self.final.half_width()):
-                self.final = summary
+                self.final, self.stream = summary, request.stream

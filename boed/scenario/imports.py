@@ -83,8 +83,8 @@ def _arrays(problem: Problem) -> list[str]:
     return [name for name, variable in problem.variables.items() if variable.shape]
 
 
-def read_candidates(problem: Problem, path: str | Path) -> dict[str, Design]:
-    table = read_table(Folder(), path, {"name", *problem.variables}, _arrays(problem))
+def read_candidates(problem: Problem, folder: Folder, path: str | Path) -> dict[str, Design]:
+    table = read_table(folder, path, {"name", *problem.variables}, _arrays(problem))
     if not 0 < len(table.rows) <= limits.CANDIDATES:
         raise table.error(f"expected between 1 and {limits.CANDIDATES:,} candidates")
     for name in problem.variables:

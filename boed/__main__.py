@@ -1,0 +1,3 @@
+from boed.cli import main
+
+main()

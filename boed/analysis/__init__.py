@@ -1,0 +1,37 @@
+"""What a report says beyond the ranking: what will be learned, slack, and sensitivity."""
+
+from collections.abc import Callable
+from typing import Any
+
+from boed.analysis.learning import what_is_learned
+from boed.analysis.predictive import simulated_data
+from boed.analysis.sensitivity import under_variants
+from boed.analysis.slack import Slack
+from boed.errors import BoedError
+from boed.evidence.experiment import Experiment
+from boed.evidence.setup import Setup
+from boed.execution.runner import Runner
+from boed.results import Analysis, Estimate
+from boed.sampling import Seed
+
+
+def analyse(setup: Setup, designs: list[Estimate], runner: Runner, seed: Seed) -> Analysis:
+    """About the first design. A part that cannot be done leaves a note; the ranking still stands."""
+    best, notes = designs[0], []
+    experiment = Experiment(setup, setup.problem.read_design(best.design))
+    slack = Slack(experiment, best, runner, seed.spawn("slack"))
+    parts: dict[str, Callable[[], dict[str, Any]]] = {
+        "Simulated data": lambda: {"simulated": simulated_data(experiment, seed.spawn("data"))},
+        "What will be learned": lambda: what_is_learned(experiment, best, seed.spawn("learning")),
+        "Slack": slack.slices,
+        "Practical changes": slack.compromises,
+        "Sensitivity": lambda: {"variants": under_variants(setup.problem, designs, runner, seed.spawn("variants"))},
+    }
+    found: dict[str, Any] = {}
+    for done, (title, part) in enumerate(parts.items(), 1):
+        try:
+            found |= part()
+        except BoedError as error:
+            notes.append(f"{title}: left out, because {error.key + ': ' if error.key else ''}{error.cause}.")
+        runner.tell("Analysing", done, len(parts))
+    return Analysis(**found, notes=notes + slack.notes)

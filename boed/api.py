@@ -1,0 +1,227 @@
+"""The functions that `import boed` offers. The command line is built on these."""
+
+import dataclasses
+import platform
+import time
+from collections.abc import Iterable, Mapping
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from boed import limits
+from boed.analysis.inspection import Inspection, inspect
+from boed.comparison import Comparer
+from boed.convergence import run_study
+from boed.errors import InputError, suggestion
+from boed.estimators import AUTO, named
+from boed.evidence.consistency import check_likelihood
+from boed.evidence.experiment import Experiment
+from boed.evidence.preparation import prepare
+from boed.execution.runner import Runner
+from boed.model.problem import Problem, Source
+from boed.model.variables import Design, Variable
+from boed.nested.examples import ANALYTIC_VALUE
+from boed.optimisation.search import Searcher, limits_reached, starting_points
+from boed.optimisation.space import Space
+from boed.ranking import Entry, Ranker, Standing, default_tolerance
+from boed.results import Estimate, Provenance, SearchRecord, VariableRecord
+from boed.sampling import Seed
+from boed.scenario.files import Folder
+from boed.scenario.imports import read_candidates, with_data_file, with_outcome
+from boed.scenario.loader import build_problem, load_scenario
+from boed.settings import Settings
+from boed.views import Comparison, Interrupted, Ranking, Study
+
+Designs = Mapping[str, Mapping[str, Any]] | Iterable[Mapping[str, Any]]
+
+
+def load(path: str | Path, *, data: str | Path | None = None, candidates: str | Path | None = None) -> Problem:
+    """Read a scenario file, with a table of readings already taken and one of more candidates."""
+    problem = load_scenario(path)
+    if candidates is not None:
+        folder = Folder(checksums=dict(problem.source.checksums))
+        added = read_candidates(problem, folder, candidates)
+        source = dataclasses.replace(problem.source, checksums=folder.checksums)
+        problem = dataclasses.replace(problem, candidates={**problem.candidates, **added}, source=source)
+    return problem if data is None else with_data_file(problem, data)
+
+
+def define(**sections: Any) -> Problem:
+    """Build a problem with no file. Each keyword is a section of the scenario format.
+
+    Priors may also be frozen `scipy.stats` distributions, `functions` and `likelihood` may be
+    Python objects, and `prior={"draws": ...}` may be a mapping of columns.
+    """
+    return build_problem(sections, Folder())
+
+
+def observe(problem: Problem, design: Mapping[str, Any], outcome: Mapping[str, Any]) -> Problem:
+    """The problem after one more experiment, whose readings `outcome` gives by name."""
+    return with_outcome(_checked(problem), design, outcome)
+
+
+def estimate(problem: Problem, design: Mapping[str, Any] | str, **options: Any) -> Estimate:
+    """The EIG of one design, or of the candidate with this name."""
+    name, values = _one_design(_checked(problem), design)
+    return rank(problem, {name: values}, **options).designs[0]
+
+
+def rank(problem: Problem, designs: Designs | None = None, **options: Any) -> Ranking:
+    """Rank designs, given as a list or by name; by default, the problem's candidates."""
+    problem, settings = _prepared(problem, options)
+    with problem.working():
+        if designs is None:
+            entries = _candidates(problem)
+        else:
+            pairs = designs.items() if isinstance(designs, Mapping) else ((f"design {k}", d) for k, d in enumerate(designs, 1))
+            entries = [Entry(str(name), "candidate", problem.read_design(own, str(name))) for name, own in pairs]
+        if not 0 < len(entries) <= limits.CANDIDATES:
+            raise InputError(f"ranking needs between 1 and {limits.CANDIDATES:,} designs: add [candidates], or search with `boed run`", "candidates")
+        with Runner(problem, settings) as runner:
+            return _ranked(problem, entries, runner)
+
+
+def search(problem: Problem, **options: Any) -> Ranking:
+    """Search for the best design, then rank the finds beside the candidates on fresh draws."""
+    problem, settings = _prepared(problem, options)
+    with problem.working(), Runner(problem, settings) as runner:
+        space, seed = Space(problem), Seed(settings.seed).spawn("search")
+        starts = starting_points(space, seed)
+        setup = prepare(problem, space.design(starts[0]))
+        for name, design in problem.candidates.items():  # a mistake in one should not wait for the search
+            Standing(Entry(name, "candidate", design), setup, settings.estimator)
+        finds, record = Searcher(setup, space, runner, seed).run(starts)
+        names = (name for k in range(1, 10**6) if (name := f"search {k}") not in problem.candidates)
+        entries = [Entry(name, "search", design) for design, name in zip(finds, names, strict=False)]
+        return _ranked(problem, entries + _candidates(problem), runner, record, space)
+
+
+def compare(problem: Problem, design: Mapping[str, Any] | str | None = None, **options: Any) -> Comparison:
+    """Compare every estimator that applies, at a design; by default, the first candidate."""
+    problem, settings = _prepared(problem, options)
+    start, seed = time.time(), Seed(settings.seed).spawn("compare")
+    with problem.working():
+        name, values = _one_design(problem, design)
+        entry = Entry(name, "candidate", problem.read_design(values))
+        setup = prepare(problem, entry.design)
+        with Runner(problem, settings.model_copy(update={"estimator": AUTO})) as runner:
+            rough = Ranker(setup, [entry], runner, seed.spawn("rough"), effort=0.1, share=0.1).run()[0]
+            tolerance = settings.tolerance or default_tolerance(rough.eig or 0)
+            fine = Ranker(setup, [entry], runner, seed.spawn("reference"), 0.25, 0.3, tolerance / 10).run()[0]
+            reference = fine.model_copy(update={"converged": fine.converged or _half_width(fine) <= tolerance / 2})
+            found = Comparer(Experiment(setup, entry.design), reference, tolerance, runner, seed).run(settings.estimator)
+            if runner.interrupted:
+                raise KeyboardInterrupt
+    return Comparison(
+        title=problem.title, seconds=time.time() - start, provenance=_provenance(problem, settings),
+        design=reference.design, design_name=name, tolerance=tolerance, reference=reference, **vars(found),
+    )  # fmt: skip
+
+
+def study(**options: Any) -> Study:
+    """Reproduce the experiments of the nested Monte Carlo papers."""
+    settings = Settings.of(**options)
+    with Runner(None, settings) as runner:
+        series = run_study(runner, Seed(settings.seed).spawn("study"))
+    return Study(
+        title="How nested Monte Carlo converges", seconds=time.time() - runner.start,
+        provenance=_provenance(None, settings), exact=ANALYTIC_VALUE, series=series,
+    )  # fmt: skip
+
+
+def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> Inspection:
+    """Run the model at every candidate, and describe its values at one design."""
+    with _checked(problem).working():
+        start = starting_points(space := Space(problem), Seed(0))[0]
+        setup = prepare(problem, space.design(start))
+        standings = [Standing(entry, setup, AUTO) for entry in _candidates(problem)]
+        name, values = _one_design(problem, design)
+        experiment = Experiment(setup, problem.read_design(values))
+        for own in (experiment, *(s.pursuit.experiment for s in standings[:50] if s.pursuit)):
+            own.outer(Seed(0), 8 if setup.slow else 1024)
+        if setup.slow and experiment.has_plugin_likelihood and experiment.has_density:
+            check_likelihood(experiment, 100)
+        return inspect(experiment, name, {s.entry.name: s.breaks for s in standings if s.breaks}, Seed(0))
+
+
+def _half_width(estimate: Estimate) -> float:
+    low, high = estimate.interval
+    return float("inf") if high is None else (high - low) / 2
+
+
+def _checked(problem: Problem) -> Problem:
+    if not isinstance(problem, Problem):
+        raise InputError(f"expected a problem from boed.load or boed.define, not {type(problem).__name__}")
+    return problem
+
+
+def _prepared(problem: Problem, options: dict[str, Any]) -> tuple[Problem, Settings]:
+    data = options.pop("data", None)
+    settings = Settings.of(**options)
+    if settings.estimator != AUTO:
+        named(settings.estimator)
+    return _checked(problem) if data is None else with_data_file(_checked(problem), data), settings
+
+
+def _candidates(problem: Problem) -> list[Entry]:
+    return [Entry(name, "candidate", design) for name, design in problem.candidates.items()]
+
+
+def _one_design(problem: Problem, design: Mapping[str, Any] | str | None) -> tuple[str, Mapping[str, Any] | Design]:
+    if design is None:
+        design = next((name for name, own in problem.candidates.items() if not problem.breaks(own)), None)
+    if design is None:
+        space = Space(problem)
+        return "an even spread", space.design(starting_points(space, Seed(0))[0])
+    if not isinstance(design, str):
+        return "design", design
+    if design not in problem.candidates:
+        raise InputError(f"no candidate is named '{design}'{suggestion(design, problem.candidates)}")
+    return design, problem.candidates[design]
+
+
+def _ranked(problem: Problem, entries: list[Entry], runner: Runner, record: SearchRecord | None = None, space: Space | None = None) -> Ranking:
+    settings = runner.settings
+    runnable = next((e for e in entries if not any(v.breaks(e.design[n]) for n, v in problem.variables.items())), entries[0])
+    setup = prepare(problem, runnable.design)
+    stopped, runner.interrupted = runner.interrupted, False
+    if stopped:  # during the search: a brief look at its finds is still worth having
+        runner.deadline = min(runner.deadline, time.time() + 2)
+    ranker = Ranker(setup, entries, runner, Seed(settings.seed).spawn("ranking"))
+    designs = ranker.run()
+    if record and space:
+        finds = iter(entry.name for entry in entries if entry.origin == "search")  # numbered by final rank
+        designs = [own.model_copy(update={"name": next(finds)}) if own.origin == "search" else own for own in designs]
+        on_bounds, binding = limits_reached(space, problem.read_design(designs[0].design))
+        record = record.model_copy(update={"on_bounds": on_bounds, "binding": binding})
+    result = Ranking(
+        title=problem.title, seconds=time.time() - runner.start, provenance=_provenance(problem, settings),
+        goal=problem.goal.description, tolerance=ranker.tolerance, partial=stopped or runner.interrupted,
+        designs=designs, variables=[_described(variable) for variable in problem.variables.values()],
+        readings=sum(bool(row.values) for row in problem.data.rows), nats_per_cost=problem.goal.nats_per_cost,
+        model_runs=runner.model_runs, search=record,
+    ).of(setup, settings)  # fmt: skip
+    if result.partial:
+        raise Interrupted(result)
+    return result
+
+
+def _described(variable: Variable) -> VariableRecord:
+    ranged = variable.choices is None
+    kind = "choice" if not ranged else "allocation" if variable.total is not None else "whole" if variable.integer else "real"
+    low, high = (float(variable.low.min()), float(variable.high.max())) if ranged else (None, None)
+    return VariableRecord(name=variable.name, unit=variable.unit, low=low, high=high, log=variable.log, kind=kind)
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {n: metadata.version(n) for n in ("boed", "numpy", "scipy", "scikit-optimize")}
+
+
+def _provenance(problem: Problem | None, settings: Settings) -> Provenance:
+    source = problem.source if problem else Source()
+    return Provenance(
+        file=source.file and Path(source.file).name, scenario=source.text, checksums=dict(source.checksums),
+        options=settings.model_dump(exclude_none=True), versions=_versions(),
+    )  # fmt: skip

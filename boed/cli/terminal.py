@@ -1,0 +1,72 @@
+"""Progress bars and tables. Users' text is never read as markup or as terminal codes."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from boed.output import wording
+from boed.output.wording import Rows, Unit
+from boed.results import ComparisonRecord, RankingRecord, Stored
+from boed.settings import Progress
+
+_MOST_ROWS = 25
+
+
+def plain(text: str) -> Text:
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "\N{REPLACEMENT CHARACTER}", text))
+
+
+def say(text: str, style: str = "", error: bool = False) -> None:
+    Console(stderr=error).print(plain(text), style=style, soft_wrap=True)
+
+
+def show_rows(rows: Rows) -> None:
+    columns = (Column(plain(name), justify="right" if k in rows.numeric else "left", no_wrap=k in rows.numeric, overflow="fold") for k, name in enumerate(rows.header))
+    table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
+    for row in rows.rows:
+        table.add_row(*map(plain, row))
+    console = Console()
+    (console if console.is_terminal else Console(width=200)).print(table)
+
+
+def show_result(result: Stored, unit: Unit) -> None:
+    say(result.title, "bold")
+    show_rows(wording.main_rows(result, unit, _MOST_ROWS, differences=Console().width >= 100))
+    if isinstance(result, RankingRecord):
+        if len(result.designs) > _MOST_ROWS:
+            say(f"{len(result.designs) - _MOST_ROWS:,} more designs are in ranking.csv.")
+        if result.designs[0].feasible:
+            say(f"Best: {wording.clipped(wording.design_text(result.designs[0].design, 6), 1000)}", "bold")
+        for sentence in wording.verdict(result, unit):
+            say(sentence)
+        for caution in wording.cautions(result):
+            say(f"Warning: {caution}", "yellow")
+    if isinstance(result, ComparisonRecord):
+        reference = result.reference
+        say(f"Reference: {unit.number(reference.eig, reference.se)} {unit.name} ({unit.interval(reference.interval, reference.se)}).")
+        for skipped in result.skipped:
+            say(f"{skipped.name} does not apply: {skipped.reason}.")
+        say(result.recommendation, "bold")
+
+
+@contextmanager
+def progress_bars() -> Iterator[Callable[[Progress], None]]:
+    """On standard error, and only on a terminal; notes are printed anywhere."""
+    console = Console(stderr=True)
+    columns = "{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()
+    bars = progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
+    task = bars.add_task("Starting", total=None)
+
+    def update(now: Progress) -> None:
+        if now.total is None:
+            console.print(plain(now.stage), soft_wrap=True)
+        else:
+            bars.update(task, description=now.stage, completed=min(now.done, now.total - 1e-6), total=now.total)
+
+    with bars if console.is_terminal else nullcontext():
+        yield update

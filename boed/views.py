@@ -1,0 +1,117 @@
+"""Results as Python users hold them: they save themselves, draw themselves and show in notebooks."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Self
+
+from pydantic import PrivateAttr
+
+from boed.analysis import analyse
+from boed.errors import InputError, suggestion
+from boed.evidence.setup import Setup
+from boed.execution.runner import Runner
+from boed.output.files import read_result, result_files, write_files
+from boed.output.wording import Unit
+from boed.results import Analysis, ComparisonRecord, Estimate, RankingRecord, Stored, StudyRecord
+from boed.sampling import Seed
+from boed.settings import Settings
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_ANALYSIS_SECONDS = 10
+_ANALYSIS_RUNS = 4_000
+
+
+class _View(Stored):
+    """Reports are imported on first use, since matplotlib takes longer to load than most runs."""
+
+    def analysed(self) -> Self:
+        return self
+
+    def save(self, folder: str | Path, *, report: bool = True, unit: str = "nats") -> Path:
+        """Write `result.json`, any `ranking.csv`, and `report.html` with its figures."""
+        result, folder = self.analysed() if report else self, Path(folder)
+        write_files(folder, result_files(result))
+        if report:
+            from boed.report.page import report_files
+
+            write_files(folder, report_files(result, Unit(unit)))
+        return folder
+
+    def plot(self, name: str | None = None, *, unit: str = "nats") -> "Figure":
+        """One of the report's figures by name; by default, the main one."""
+        from boed.report.page import figures
+
+        drawn = figures(self if name is None else self.analysed(), Unit(unit))
+        if name is not None and name not in drawn:
+            raise InputError(f"no figure is named '{name}'{suggestion(name, drawn)}")
+        return drawn[name or next(iter(drawn))].draw()
+
+    def _repr_html_(self) -> str:
+        from boed.report.page import notebook_table
+
+        return notebook_table(self)
+
+
+class Ranking(_View, RankingRecord):
+    """Also a sequence of its `designs`, the best first."""
+
+    _work: tuple[Setup, Settings] | None = PrivateAttr(None)
+
+    def of(self, setup: Setup, settings: Settings) -> Self:
+        self._work = setup, settings
+        return self
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, RankingRecord) and vars(self) == vars(other)
+
+    def __len__(self) -> int:
+        return len(self.designs)
+
+    def __getitem__(self, position: int) -> Estimate:
+        return self.designs[position]
+
+    def __iter__(self) -> Iterator[Estimate]:  # type: ignore[override]
+        return iter(self.designs)
+
+    @property
+    def best(self) -> Estimate:
+        return self.designs[0]
+
+    def analysed(self) -> Self:
+        """With `analysis`: what will be learned, slack and sensitivity. It takes a few seconds."""
+        if self.analysis or self._work is None or self.partial or not self.best.feasible or self.best.eig is None:
+            return self
+        setup, settings = self._work
+        runs_left = settings.max_model_runs and settings.max_model_runs - self.model_runs
+        if runs_left is not None and runs_left < (_ANALYSIS_RUNS if setup.slow else 1000 * _ANALYSIS_RUNS):
+            note = "The analyses of the best design are left out: --max-model-runs left too little for them."
+            return self.model_copy(update={"analysis": Analysis(notes=[note])})
+        limits = {"max_seconds": settings.max_seconds and _ANALYSIS_SECONDS, "max_model_runs": runs_left, "checkpoint": None}
+        with setup.problem.working(), Runner(setup.problem, settings.model_copy(update=limits)) as runner:
+            analysis = analyse(setup, self.designs, runner, Seed(settings.seed).spawn("analysis"))
+        return self.model_copy(update={"analysis": analysis})
+
+
+class Comparison(_View, ComparisonRecord):
+    pass
+
+
+class Study(_View, StudyRecord):
+    pass
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C, with the ranking as far as it had come."""
+
+    def __init__(self, result: Ranking) -> None:
+        super().__init__("stopped early; the partial ranking is in .result")
+        self.result = result
+
+
+def load_result(path: str | Path) -> Ranking | Comparison | Study:
+    """Read a stored `result.json`."""
+    stored = read_result(Path(path))
+    view = next(own for own in (Ranking, Comparison, Study) if issubclass(own, type(stored)))
+    return view.model_construct(**vars(stored))
