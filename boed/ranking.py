@@ -18,7 +18,7 @@ from boed.model.ode import SOLUTION
 from boed.model.variables import Design
 from boed.precision.diagnostics import MORE_WORK, diagnose, finite
 from boed.precision.forecast import Allowance
-from boed.precision.interval import MISS_RATE, Summary, paired_interval
+from boed.precision.interval import MISS_RATE, Summary, paired_difference
 from boed.precision.pursuit import Pursuit, Request
 from boed.results import Difference, Estimate, Plan
 from boed.sampling import Seed
@@ -64,7 +64,18 @@ class Standing:
 
     @property
     def summary(self) -> Summary | None:
-        return self.pursuit and self.pursuit.summary
+        return self.pursuit.summary if self.pursuit else None
+
+    def lead(self, other: "Standing", miss_rate: float) -> tuple[float, float, float]:
+        """This design's score less another's, and an interval, from their latest shared draws."""
+        assert self.pursuit and other.pursuit and self.summary and other.summary
+        shared = max(self.pursuit.by_stream.keys() & other.pursuit.by_stream.keys(), default=None)
+        pairs = [(self.summary, other.summary)]
+        pairs += [(self.pursuit.by_stream[shared], other.pursuit.by_stream[shared])] if shared else []
+        leads = (paired_difference(*pair, miss_rate) for pair in pairs)
+        value, low, high = min(leads, key=lambda lead: lead[2] - lead[1])
+        shift = other.penalty - self.penalty
+        return value + shift, low + shift, high + shift
 
 
 class Ranker:
@@ -163,17 +174,6 @@ class Ranker:
 
         return sorted(self.standings, key=order)
 
-    @staticmethod
-    def _lead(best: Standing, other: Standing, miss_rate: float) -> tuple[float, float]:
-        """An interval for the best design's score less the other's."""
-        assert best.summary and other.summary
-        shift = other.penalty - best.penalty
-        if best.summary.sides != "both" or other.summary.sides != "both":
-            return -math.inf, math.inf
-        low, high = paired_interval(best.summary, other.summary, miss_rate)
-        (best_low, best_high), (other_low, other_high) = best.summary.interval(), other.summary.interval()
-        return shift + (low if math.isfinite(low) else best_low - other_high), shift + (high if math.isfinite(high) else best_high - other_low)
-
     def _tied(self) -> list[Standing]:
         """The first and those not shown worse. Any pair might have been the one compared."""
         best, *others = self._ordered()
@@ -181,13 +181,13 @@ class Ranker:
             return [best]
         others = [other for other in others if other.summary and bool(other.breaks) == bool(best.breaks)]
         miss_rate = MISS_RATE / max(len(others) * (len(others) + 1) / 2, 1)
-        return [best, *(other for other in others if self._lead(best, other, miss_rate)[0] <= 0)]
+        return [best, *(other for other in others if best.lead(other, miss_rate)[1] <= 0)]
 
     def _tighten_ties(self, spare: float) -> bool:
         """Ask more of the leaders, if that could change their order and is cheap."""
         best, *others = self._tied()
         tolerance = self.tolerance
-        others = [o for o in others if tolerance / 10 < self._lead(best, o, MISS_RATE)[1] < math.inf]
+        others = [o for o in others if tolerance / 10 < best.lead(o, MISS_RATE)[2] < math.inf]
         if not others or self.runner.seconds_left <= 0:
             return False
         leaders = [(s, s.pursuit, s.pursuit.final) for s in (best, *others) if s.pursuit and s.pursuit.final]
@@ -211,7 +211,7 @@ class Ranker:
 
     def _estimate(self, standing: Standing, rank: int, best: Standing, tied: bool, tolerance: float) -> Estimate:
         entry, summary, pursuit = standing.entry, standing.summary, standing.pursuit
-        warnings = [f"infeasible: {'; '.join(standing.breaks)}"] if standing.breaks else []
+        warnings = [f"infeasible, as it breaks: {'; '.join(standing.breaks)}"] if standing.breaks else []
         blank = Estimate(
             rank=rank, name=entry.name, origin=entry.origin, design=self.setup.problem.plain(entry.design),
             eig=None, se=None, interval=(0, None), score=None, feasible=not standing.breaks,
@@ -229,9 +229,8 @@ class Ranker:
         low, high = summary.interval(standing.multiplicity)
         difference = None
         if standing is not best and best.summary:
-            least, most = self._lead(best, standing, MISS_RATE)
-            value = eig - standing.penalty - best.summary.eig(tolerance) + best.penalty
-            difference = Difference(value=value, interval=(finite(-most), finite(-least)))
+            value, least, most = standing.lead(best, MISS_RATE)
+            difference = Difference(value=value, interval=(finite(least), finite(most)))
         size = summary.size
         plan = Plan(
             estimator=summary.estimator.name, reason=pursuit.reason, n_outer=size.n_outer * size.rounds,

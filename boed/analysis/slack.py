@@ -25,7 +25,7 @@ from boed.results import Compromise, Estimate, Slice, Surface
 from boed.sampling import Seed
 
 TOLERATED_LOSS = 0.01  # of the EIG
-_WORK, _SLOW_RUNS = 3e9, 900  # for the slices, and a third of that for each kind of compromise
+_WORK, _SLOW_RUNS = 2e9, 900  # for the slices, and a third of that for each kind of compromise
 _MOST_SETTINGS = 30
 _OFFSETS = np.array([0.03, 0.1, 0.25, 0.5, 1])
 _SURFACE_SIDE = 15

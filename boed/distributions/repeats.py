@@ -72,6 +72,10 @@ class Counted(Distribution):
         return self.base.is_discrete
 
     @property
+    def vector(self) -> bool:  # type: ignore[override]
+        return self.base.vector
+
+    @property
     def moves_smoothly(self) -> bool:
         return self.base.moves_smoothly
 

@@ -4,6 +4,7 @@ from boed.errors import InputError, suggestion
 from boed.estimators.adaptive import ADAPTIVE
 from boed.estimators.base import Estimator
 from boed.estimators.enumeration import ENUMERATE
+from boed.estimators.grouped import GROUPED
 from boed.estimators.laplace import LAPLACE
 from boed.estimators.mlmc import MLMC, MLMC_RANDOMISED
 from boed.estimators.variational import VARIATIONAL
@@ -12,10 +13,10 @@ from boed.estimators.pce import PCE
 from boed.estimators.pool import POOL
 
 AUTO = "auto"
-AUTO_CHOICES = (ENUMERATE, POOL, ADAPTIVE)
+AUTO_CHOICES = (ENUMERATE, POOL, ADAPTIVE, GROUPED)
 FALLBACK = VARIATIONAL  # the only one that needs no log_prob
 
-ESTIMATORS = {estimator.name: estimator for estimator in (NMC, PCE, POOL, ADAPTIVE, LAPLACE, MLMC, MLMC_RANDOMISED, VARIATIONAL, ENUMERATE)}
+ESTIMATORS = {estimator.name: estimator for estimator in (NMC, PCE, POOL, ADAPTIVE, GROUPED, LAPLACE, MLMC, MLMC_RANDOMISED, VARIATIONAL, ENUMERATE)}
 
 
 def register_estimator(estimator: Estimator) -> None:

@@ -7,6 +7,7 @@ draws that a hard outcome can get.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from boed.arrays import log_sum_exp
 from boed.estimators.base import Estimator, Size, Terms, starting
 from boed.evidence.adaptive import Evidence, adaptive_evidence
 from boed.evidence.bounds import Bounds
-from boed.evidence.experiment import Experiment
+from boed.evidence.experiment import Experiment, Outer
 from boed.evidence.integrand import Integrand
 from boed.evidence.proposals import FIRST_DRAWS, GROWTH
 from boed.sampling import Seed
@@ -24,12 +25,12 @@ def top_level(size: Size) -> int:
     return max(round(math.log(size.n_inner / FIRST_DRAWS, GROWTH)), 0)
 
 
-def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
+def terms(experiment: Experiment, size: Size, seed: Seed, engine: Callable[[Integrand, Outer, int, Seed], Evidence] = adaptive_evidence) -> Terms:
     outer, targets = experiment.outer(seed.spawn("outer"), size.n_outer), experiment.targets
 
     def evidence(outcome: bool, goal: bool) -> Evidence:
         integrand = Integrand(experiment, outcome, goal)
-        return adaptive_evidence(integrand, outer, top_level(size), seed.spawn("inner", outcome, goal))
+        return engine(integrand, outer, top_level(size), seed.spawn("inner", outcome, goal))
 
     marginal = evidence(outcome=True, goal=False)
     if targets.everything:
@@ -49,7 +50,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 
 ADAPTIVE = Estimator(
     "adaptive", terms, "bracketed", summary="importance sampling fitted to each outcome",
-    runs=lambda experiment, size: 70 * size.n_outer * 2 ** top_level(size),
+    runs=lambda experiment, size: (2 - experiment.targets.everything) * (40 + 8 * experiment.model.dimension) * size.n_outer * 2 ** top_level(size),
     overhead=lambda experiment, size: 1.5e6 * 2 ** top_level(size),
     first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)), inner_step=GROWTH, growth=(4, 1), most_inner=FIRST_DRAWS * GROWTH**5,
 )  # fmt: skip

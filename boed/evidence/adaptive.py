@@ -10,13 +10,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from boed.arrays import Array, log_sum_exp, product, shares, spans
+from boed.evidence.annealing import CHAINS, annealed
 from boed.evidence.bounds import Bounds
 from boed.evidence.experiment import Outer, chosen
 from boed.evidence.integrand import Integrand, Points
-from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.proposals import Effort, Fitter, Weighted
 from boed.evidence.targets import Given
 from boed.sampling import Seed
 
+_ANNEALING_LEVEL = 3
 _COST_RATIO = 8.0  # of one rung to the one below
 _TYPICAL_VARIANCE = 0.25  # of a term on the first rung, which promotion should not much add to
 
@@ -31,17 +33,21 @@ class Evidence:
 
 
 def adaptive_evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) -> Evidence:
-    generator, n_outer = seed.generator(), outer.draws.shape[1]
     if not integrand.dimension:
-        return _summed(integrand, outer.given, n_outer)
-    own = integrand.own_points(outer, generator)
-    importance = shares(outer.log_weight) * n_outer
+        return _summed(integrand, outer.given, outer.draws.shape[1])
+    own = integrand.own_points(outer, seed.spawn("own").generator())
+    return climbed_ladder(integrand, outer.given, own, outer.log_weight, top_level, seed)
+
+
+def climbed_ladder(integrand: Integrand, given: Given, own: Points, log_weight: Array, top_level: int, seed: Seed) -> Evidence:
+    generator, n_outer = seed.generator(), len(log_weight)
+    importance = shares(log_weight) * n_outer
     ends, effective = np.zeros((2, n_outer)), np.ones(n_outer)
     active, factor = np.arange(n_outer), np.ones(n_outer)
     everyone = True
     for level in range(top_level + 1):
-        effort = Effort(level, integrand.dimension)
-        lower, upper, mean, size = _rung(integrand, chosen(outer.given, active), own.columns(active), len(active), effort, generator)
+        effort = Effort(level, integrand.dimension, integrand.frugal)
+        lower, upper, mean, size = _rung(integrand, chosen(given, active), own.columns(active), len(active), effort, generator)
         if everyone:  # any rung that all outcomes reach will do, and the highest is the steadiest
             mean_log_likelihood = mean
         effective[active] = size
@@ -77,11 +83,22 @@ def _rung(integrand: Integrand, given: Given, own: Points, n_outer: int, effort:
     result = np.empty((4, n_outer))
     for part in spans(n_outer, effort.batch(integrand.n_states)):
         fitter = Fitter(integrand, chosen(given, part), part.stop - part.start, effort, generator)
-        draws = fitter.weigh(fitter.fit(), effort.draws, own.columns(part))
-        with_own, fresh = draws.log_weight[:, :-1], draws.log_weight[:, 1:]
-        result[0, part] = log_sum_exp(fresh, axis=1) - np.log(effort.draws)
-        result[1, part] = log_sum_exp(with_own, axis=1) - np.log(effort.draws)
-        result[2, part] = product(shares(with_own, axis=1), draws.log_likelihood[:, :-1]).sum(axis=1)
-        result[3, part] = 1 / np.maximum(np.square(shares(fresh, axis=1)).sum(axis=1), 1 / effort.draws)
-        result[3, part][result[0, part] == -np.inf] = 1
+        mixture, stuck = fitter.fit(), np.empty(0, int)
+        if effort.level >= _ANNEALING_LEVEL and not effort.frugal and fitter.last_trial:
+            stuck = np.flatnonzero(np.square(shares(fitter.last_trial.log_weight, axis=1)).sum(axis=1) > 0.25)
+        result[:, part] = _ends(fitter.weigh(mixture, effort.draws, own.columns(part)))
+        if stuck.size and integrand.dimension > 6:  # in few dimensions, more draws do better
+            chains = Fitter(integrand, chosen(fitter.given, stuck), len(stuck), effort, generator)
+            draws = annealed(chains, mixture.outcomes(stuck), 2 * effort.draws // CHAINS, own.columns(part.start + stuck))
+            result[:, part.start + stuck] = _ends(draws)
     return result
+
+
+def _ends(draws: Weighted) -> Array:
+    """The first draw is the generating one."""
+    with_own, fresh = draws.log_weight[:, :-1], draws.log_weight[:, 1:]
+    count = fresh.shape[1]
+    lower, upper = (log_sum_exp(weights, axis=1) - np.log(count) for weights in (fresh, with_own))
+    mean = product(shares(with_own, axis=1), draws.log_likelihood[:, :count]).sum(axis=1)
+    size = np.where(lower > -np.inf, 1 / np.square(shares(fresh, axis=1)).sum(axis=1), 1)
+    return np.array([lower, upper, mean, size])

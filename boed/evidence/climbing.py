@@ -99,7 +99,7 @@ class Climber:
         local = self._scoring if self.scored else self._secants
         parts = [
             local(at[part], state[:, part], chosen(given, part), precision[part], turn)
-            for part in spans(count, self.integrand.experiment.batch // (dimension + 1 if self.scored else 4))
+            for part in spans(count, self.integrand.batch // (dimension + 1 if self.scored else 4))
         ]
         value, slope, information, settled = (np.concatenate(own) for own in zip(*parts, strict=True))
         broken = ~(np.isfinite(slope).all(axis=1) & (np.abs(information).max(axis=(1, 2)) < 1e28))

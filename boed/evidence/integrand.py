@@ -14,6 +14,7 @@ from boed.evidence.targets import CHART, HELD, Given, Offset
 from boed.model.graph import Scope
 from boed.model.readings import Factor
 
+START = "(start)"  # in `given`, where a climb for each outcome should begin
 _REACH = 10.0  # prior sds beyond which the model is not run: it may overflow there
 
 
@@ -34,6 +35,8 @@ class Integrand:
     The integral is over standard normal free coordinates, and a sum over states.
     """
 
+    frugal = False  # so dear to evaluate that fitting must be sparing
+
     def __init__(self, experiment: Experiment, outcome: bool, goal: bool) -> None:
         self.experiment, self.outcome, self.goal = experiment, outcome, goal
         model, targets = experiment.model, experiment.targets
@@ -45,7 +48,7 @@ class Integrand:
         self.involved = model.rows_of(involved)
         self.free = [row for row in self.involved if row not in fixed]
         self.held = targets.held if goal else []
-        self.dimension = len(self.free)
+        self.dimension, self.batch = len(self.free), experiment.batch
         self.n_states = model.n_states * (targets.n_charts if goal else 1)
         self.separable = not goal or targets.separable
         blocks = (model.blocks[name] for name in involved & model.blocks.keys())
@@ -63,18 +66,28 @@ class Integrand:
             state = state + self.experiment.model.n_states * chart
         return Points(u, state)
 
+    def reference(self, given: Given) -> tuple[Array, Array]:
+        """A Gaussian for the free coordinates before the outcome: centres, and a Cholesky factor."""
+        offset, slope, root = self.experiment.belief.conditional(self.free, self.held)
+        return offset[:, None] + (slope @ given[HELD][:, 0] if self.held else 0), root
+
+    @staticmethod
+    def within_reach(u: Array, centre: Array) -> tuple[Array, list[Factor]]:
+        far = ~(np.abs(u - centre[:, None, None]) < _REACH).all(axis=0)
+        if not far.any():
+            return u, []
+        return np.where(far, centre[:, None, None], u), [(Offset(np.where(far, -np.inf, 0)), np.zeros((1, 1)))]
+
+    def scope(self, draws: Draws, given: Given) -> Scope:
+        return self.experiment.scope(draws, given, run=self.outcome)
+
     def place(self, points: Points, given: Given) -> tuple[Draws, list[Factor]]:
         """Whole draws for these points, and the factors that placing them brings."""
         experiment, targets = self.experiment, self.experiment.targets
         model, centre = experiment.model, experiment.belief.mean
         shapes = [points.u.shape[1:], points.state.shape]
         shape = np.broadcast_shapes(*shapes, *([] if self.separable else [given[HELD].shape[1:]]))
-        factors: list[Factor] = []
-        u = points.u
-        far = ~(np.abs(u - centre[self.free, None, None]) < _REACH).all(axis=0)
-        if far.any():
-            u = np.where(far, centre[self.free, None, None], u)
-            factors.append((Offset(np.where(far, -np.inf, 0)), np.zeros((1, 1))))
+        u, factors = self.within_reach(points.u, centre[self.free])
         z = u
         if not self.separable or u.shape != (model.dimension, *shape):
             z = np.zeros((model.dimension, *shape))
@@ -97,24 +110,28 @@ class Integrand:
     def factors(self, points: Points, given: Given) -> tuple[list[Factor], list[Factor]]:
         """The outcome's factors, and the rest."""
         draws, placed = self.place(points, given)
-        scope = self.experiment.scope(draws, given, run=self.outcome)
+        scope = self.scope(draws, given)
         own = self.experiment.outcome_factors(scope, given) if self.outcome else []
         return own, placed + self.other_factors(scope, given)
 
-    def _batched(self, score: Callable[[Points, Given], list[Array]], points: Points, given: Given, n_outer: int) -> Array:
-        n_inner, batch = max(points.u.shape[1], len(points.state)), self.experiment.batch
+    def _batched(self, score: Callable[[Points, Given, int], list[Array]], points: Points, given: Given, n_outer: int) -> Array:
+        n_inner, batch = max(points.u.shape[1], len(points.state)), self.batch
         result = np.empty((2, n_inner, n_outer))
         for rows in spans(n_inner, batch):
             own = Points(points.u[:, rows], points.state[rows] if len(points.state) > 1 else points.state)
             for part in spans(n_outer, batch // (rows.stop - rows.start)):
-                for k, value in enumerate(score(own.columns(part), chosen(given, part))):
+                for k, value in enumerate(score(own.columns(part), chosen(given, part), part.stop - part.start)):
                     result[k, rows, part] = value
         return result
 
-    def log_weights(self, points: Points, given: Given) -> tuple[Array, Array]:
-        """The log of the integrand with its normal density, and the outcome's part of that."""
+    def log_weights(self, points: Points, given: Given, own_first: bool = False, level: int = 0) -> tuple[Array, Array]:
+        """The log of the integrand with its normal density, and the outcome's part of that.
 
-        def score(own: Points, part: Given) -> list[Array]:
+        An integrand that is itself estimated needs to know the level of effort, and whether the
+        first inner draw is the generating one.
+        """
+
+        def score(own: Points, part: Given, length: int) -> list[Array]:
             return [log_density(factors) for factors in self.factors(own, part)]
 
         outcome, rest = self._batched(score, points, given, points.u.shape[2])
@@ -122,7 +139,7 @@ class Integrand:
 
     def heights(self, points: Points, given: Given, n_outer: int) -> Array:
         """What climbing maximises, before the normal density."""
-        return self._batched(lambda *own: [height(sum(self.factors(*own), []))], points, given, n_outer)[0]
+        return self._batched(lambda own, part, _: [height(sum(self.factors(own, part), []))], points, given, n_outer)[0]
 
 
 def height(factors: list[Factor]) -> Array:

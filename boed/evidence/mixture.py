@@ -102,7 +102,7 @@ class Mixture:
         white = generator.standard_normal((n_outer, dimension, count))
         white *= np.sqrt(freedom / generator.chisquare(freedom, (n_outer, 1, count)))
         u = self.centre[:, 0, :, None] + self.root[:, 0] @ white
-        if dimension > 8:  # a matrix for each draw would not fit in memory
+        if dimension > 2 * components + 4:  # a matrix for each draw would not fit in memory
             for k in range(1, components):
                 u = np.where((picked == k)[:, None], self.centre[:, k, :, None] + self.root[:, k] @ white, u)
         else:

@@ -14,10 +14,10 @@ from boed.arrays import Array, log_sum_exp, shares
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.climbing import Climber, Peaks
 from boed.evidence.draws import Draws
-from boed.evidence.integrand import Integrand, Points
+from boed.evidence.integrand import START, Integrand, Points
 from boed.evidence.mixture import ANY_STATE, Mixture, as_points
 from boed.evidence.pool import pool_tiles
-from boed.evidence.targets import HELD, Given
+from boed.evidence.targets import Given
 from boed.sampling import Seed
 
 FIRST_DRAWS = 32
@@ -30,6 +30,7 @@ class Effort:
 
     level: int
     dimension: int
+    frugal: bool = False
 
     @property
     def draws(self) -> int:
@@ -38,11 +39,24 @@ class Effort:
     @property
     def starts(self) -> int:
         wanted = (1, 8, 32, 64, 128)[min(self.level, 4)]
-        return wanted if self.dimension <= 12 else min(wanted, 2**self.level)
+        return 1 if self.frugal else wanted if self.dimension <= 12 else min(wanted, 2**self.level)
 
     @property
     def components(self) -> int:
         return (4, 12, 40, 64, 96)[min(self.level, 4)] if self.dimension <= 12 else 4 + 2 * self.level
+
+    @property
+    def rounds(self) -> int:
+        """Of trial draws and refitting; all but the last also add components."""
+        return ((0, 1, 2, 2, 2) if self.frugal else (0, 2, 3, 3, 4))[min(self.level, 4)]
+
+    @property
+    def trial_draws(self) -> int:
+        return min(max(self.draws // 4, 64), 1024)
+
+    @property
+    def patches(self) -> int:
+        return (0, 4, 6, 8, 12)[min(self.level, 4)]
 
     @property
     def steps(self) -> int:
@@ -75,19 +89,20 @@ class Fitter:
     def __init__(self, integrand: Integrand, given: Given, n_outer: int, effort: Effort, generator: np.random.Generator) -> None:
         self.integrand, self.given, self.n_outer = integrand, given, n_outer
         self.effort, self.generator = effort, generator
+        self.last_trial: Weighted | None = None
         self.climber, self.meter = Climber(integrand, given), integrand.experiment.meter
-        offset, slope, self.root = integrand.experiment.belief.conditional(integrand.free, integrand.held)
-        self.centre = offset[:, None] + (slope @ given[HELD][:, 0] if integrand.held else 0)
+        self.centre, self.root = integrand.reference(given)
 
     def fit(self) -> Mixture:
-        level = self.effort.level
         mixture = self._modes()
-        for turn in range(min(level + (level > 1), 5)):
-            trial = self.weigh(self.defended(mixture), self.effort.draws // 2)
+        rounds = self.effort.rounds
+        for turn in range(rounds):
+            trial = self.weigh(self.defended(mixture), self.effort.trial_draws)
+            self.last_trial = trial
             own = trial.log_parts[:, :-1]
             self.meter.add(own.size * (15 + 4 * self.integrand.dimension) + 3e3 * mixture.state.size)
             mixture = mixture.refitted(trial.u, trial.log_weight, own)
-            if level > 1 and turn < min(level, 4):
+            if turn < rounds - 1 and not self.effort.frugal:
                 mixture = self._patched(mixture, trial)
         return self.defended(mixture)
 
@@ -110,9 +125,12 @@ class Fitter:
         if own:
             u = np.concatenate([own.u.transpose(2, 0, 1), u], axis=2)
             state = np.concatenate([own.state.T, state], axis=1)
-        parts = mixture.log_parts(u, state, freedom, n_states)
+        return self.weighed(mixture, u, state, own is not None)
+
+    def weighed(self, mixture: Mixture, u: Array, state: Array, own_first: bool = False) -> Weighted:
+        parts = mixture.log_parts(u, state, self.effort.freedom, self.integrand.n_states)
         self.meter.add(parts.size * (6 + 1.5 * u.shape[1]) + 20 * u.size + 60 * state.size + 3e5)
-        log_target, log_likelihood = self.integrand.log_weights(as_points(u, state), self.given)
+        log_target, log_likelihood = self.integrand.log_weights(as_points(u, state), self.given, own_first, self.effort.level)
         return Weighted(u, state, log_target.T - log_sum_exp(parts, axis=1), parts, log_likelihood.T)
 
     def _climbed(self, start: Array, state: Array, steps: int, anchor: Array | None = None, pull: Array | None = None) -> tuple[Mixture, Array]:
@@ -152,7 +170,7 @@ class Fitter:
 
     def _patched(self, mixture: Mixture, trial: Weighted) -> Mixture:
         """Add components at the heaviest draws, which lie where the mixture is too thin."""
-        count = max(self.effort.components // 8, 1)
+        count = self.effort.patches
         rows = np.arange(self.n_outer)[:, None]
         heaviest = np.argpartition(-trial.log_weight, count, axis=1)[:, :count]
         start, state = trial.u[rows, :, heaviest], trial.state[rows, heaviest]
@@ -165,8 +183,10 @@ class Fitter:
         """The best points of a pool, at most one from each of its cells, so that they differ."""
         integrand, effort = self.integrand, self.effort
         n_states, dimension = integrand.n_states, integrand.dimension
-        cells = 1 if effort.level == 0 else 2 * effort.starts
-        size = min((256 if integrand.separable else 8) * GROWTH**effort.level, 2**16)
+        if START in self.given:
+            return self.given[START].T, np.zeros((self.n_outer, 1), int)
+        cells = 1 if effort.starts == 1 else 2 * effort.starts
+        size = min((256 if integrand.separable else 8) * (1 if effort.frugal else GROWTH**effort.level), 2**16)
         size = max(size // 2 ** int(np.log2(n_states) / 2), cells)
         white = np.tile(_cells(dimension, size, cells), n_states)
         states = np.repeat(np.arange(n_states), size)

@@ -14,7 +14,7 @@ from boed.evidence.bounds import Bounds
 from boed.evidence.draws import Draws, remembered
 from boed.evidence.experiment import Outer, chosen, log_density
 from boed.evidence.integrand import Integrand, Points
-from boed.evidence.targets import HELD, Given
+from boed.evidence.targets import Given
 from boed.model.graph import FUTURE
 from boed.sampling import Seed
 
@@ -33,8 +33,6 @@ class InnerSets:
         self.integrand, self.outer, self.seed, self.sobol = integrand, outer, seed, sobol
         self.experiment = experiment = integrand.experiment
         self.n_inner = n_inner if integrand.dimension else 1
-        self.offset, self.slope, root = experiment.belief.conditional(integrand.free, integrand.held)
-        self.root = root * (_INFLATION if experiment.problem.data else 1)
         self.plain = not experiment.problem.data
         self.own = integrand.own_points(outer, seed.spawn("own").generator())
 
@@ -88,9 +86,9 @@ class InnerSets:
         if self.plain:
             u, log_ratio = self._normals(part, own), np.zeros((1, 1))
         else:
-            centre = self.offset[:, None] + (self.slope @ given[HELD][:, 0] if integrand.held else 0)
-            white = self._normals(part, np.linalg.solve(self.root, own - centre))
-            u = centre[:, None] + np.tensordot(self.root, white, axes=1)
+            centre, root = integrand.reference(given)
+            white = self._normals(part, np.linalg.solve(_INFLATION * root, own - centre))
+            u = centre[:, None] + np.tensordot(_INFLATION * root, white, axes=1)
             log_ratio = log_standard_normal(u) - log_standard_normal(white)
         log_ratio = np.broadcast_to(log_ratio, u.shape[1:])
         draw, state = np.divmod(np.arange(u.shape[1] * integrand.n_states), integrand.n_states)

@@ -63,7 +63,7 @@ class Runner:
         self._cargo = problem and problem.model, list(ESTIMATORS.values())
         self._starting: list[Future[None]] | None = None
         self.interrupted = False
-        self.work, self.model_runs, self.busy_seconds = 0.0, 0, 0.0
+        self.work, self.model_runs, self._job_seconds = 0.0, 0, 0.0
         self._offered, self._stack = 0.0, ExitStack()
         self._shared: Executor | None = None
         self._checkpoint: Checkpoint | None = None
@@ -101,15 +101,20 @@ class Runner:
         return 0.0 if self.interrupted else self.deadline - time.time()
 
     @property
+    def pace(self) -> float:
+        """Work a second, with every worker busy."""
+        return self.work / max(self._job_seconds, 1e-4) * min(self.workers, pools.core_count())
+
+    @property
     def work_left_on_clock(self) -> float:
         """At the pace so far."""
         if self.deadline == math.inf or not self.work:
             return math.inf
-        return 0.9 * max(self.seconds_left, 0) * self.work / max(self.busy_seconds, 1e-3)
+        return 0.9 * max(self.seconds_left, 0) * self.pace
 
     def replicates(self, jobs: Sequence[Job], work: float, stage: str | None = None, grace: float = 0) -> list[Replicate | None]:
         """None for a job that the clock or Ctrl-C cut short. `work` is a forecast of the total."""
-        store, start = self._checkpoint, time.time()
+        store = self._checkpoint
         results = [store and store.find(job) for job in jobs]
         left = [number for number, result in enumerate(results) if result is None]
         try:
@@ -124,7 +129,7 @@ class Runner:
             self.interrupted = True
         self.work += sum(result.work for k in left if (result := results[k]))
         self.model_runs += sum(result.model_runs for result in results if result)
-        self.busy_seconds += time.time() - start
+        self._job_seconds += sum(result.seconds for k in left if (result := results[k]))
         return results
 
     def map(self, function: Callable[[T], R], items: Sequence[T], work: float) -> list[R]:

@@ -3,25 +3,26 @@
 import itertools
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.integrate import ODEintWarning, odeint
+from scipy.integrate import RK45, ODEintWarning, odeint
 
 from boed.arrays import Array, Shape, lift, own_shape, spans, varies
 from boed.errors import InputError, located
 from boed.formula import Call, Expression, Name, Tally, Values
 from boed.formula.functions import FUNCTIONS, OPERATORS, common_shape
 from boed.formula.tree import Index
-from boed.model.nodes import shown
+from boed.model.nodes import Computed, shown
 
 SOLUTION = "(ode)"
 FAILED = "the solver failed: the solution blows up or a rate is not a number"
 
 _TOLERANCE = 1e-7
 _MOST_STEPS = 20_000
+_MOST_EXPLICIT = 3_000  # evaluations between two doses
 _MOST_FAILURES = 8
 _BATCH_STATES = 2**14  # larger systems leave the cache, and all take the hardest one's steps
 _EVALUATIONS = 250  # of the rates in a typical solve, for planning work
@@ -95,9 +96,14 @@ class Ode:
         return _Solver(self, values, tally).solution()
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class OdeNode(Computed):
+    ode: Ode
+
+
 class _Solver:
     def __init__(self, ode: Ode, values: Values, tally: Tally | None) -> None:
-        self.ode, self.values, self.failures = ode, values, 0
+        self.ode, self.values, self.failures, self.stiff = ode, values, 0, False
         asked = values[ode.time]
         if asked.dtype.kind == "U" or not ((asked >= 0) & (asked < np.inf)).all():
             raise InputError("the solution starts at time 0, so times must be 0 or more", "ode.time")
@@ -255,14 +261,35 @@ class _Solver:
             inside = (self.times > begin) & (self.times <= end)
             grid = np.array([begin, *self.times[inside], end])
             grid[grid - begin < 1e-13 * end] = begin  # LSODA refuses a step lost in rounding
-            with warnings.catch_warnings(action="ignore", category=ODEintWarning):
-                path, report = odeint(
-                    rates, current.ravel(), grid, ml=self.band, mu=self.band, rtol=_TOLERANCE,
-                    atol=floor.ravel(), mxstep=_MOST_STEPS, hmax=last / 20, full_output=True,
-                )  # fmt: skip
-            moved = grid[-1] > begin
-            if (moved and report["message"] != "Integration successful.") or not np.isfinite(path).all():
+            path = self._segment(rates, current.ravel(), grid, floor.ravel())
+            if path is None or not np.isfinite(path).all():
                 return None
             path = path.reshape(len(grid), *start.shape)
             solved[inside], current = path[1:-1], path[-1]
         return solved
+
+    def _segment(self, rates: Callable[[Array, float], Array], start: Array, grid: Array, floor: Array) -> Array | None:
+        """By explicit steps, which are far cheaper, until the system shows itself to be stiff."""
+        path, longest = np.repeat(start[None], len(grid), axis=0), self.times[-1] / 8
+        if grid[-1] == grid[0]:
+            return path
+        # This solver's error is a root mean square, which can hide one system's among the others.
+        strictness = 3 / len(start) ** 0.25
+        solver = RK45(
+            lambda time, packed: rates(packed, time).copy(), grid[0], start, grid[-1],
+            rtol=_TOLERANCE * strictness * 10, atol=floor * strictness * 10, max_step=longest,
+        )  # fmt: skip
+        while not self.stiff and solver.status == "running":
+            solver.step()
+            self.stiff = solver.status == "failed" or solver.nfev > _MOST_EXPLICIT
+            if not self.stiff and (passed := (grid > solver.t_old) & (grid <= solver.t)).any():
+                path[passed] = solver.dense_output()(grid[passed]).T
+        if not self.stiff:
+            return path
+        with warnings.catch_warnings(action="ignore", category=ODEintWarning):
+            path, report = odeint(
+                rates, start, grid, ml=self.band, mu=self.band, rtol=_TOLERANCE, atol=floor,
+                mxstep=_MOST_STEPS, hmax=longest, full_output=True,
+            )  # fmt: skip
+        # A failed call returns stale numbers, not an error.
+        return path if report["message"] == "Integration successful." else None

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boed.arrays import Array, shares
-from boed.estimators.adaptive import ADAPTIVE, top_level
+from boed.estimators.adaptive import top_level
 from boed.estimators.base import Size
 from boed.estimators.pool import Pools
 from boed.evidence.draws import Draws
@@ -51,7 +51,7 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
         pools = Pools(experiment, probe.size, probe.seed)
         outer = pools.outer(widen_noise=False)
         weights, noise = shares(outer.log_weight), pools.noise
-        pooled = probe.gauge.estimator.name != ADAPTIVE.name
+        pooled = probe.gauge.estimator.quick_terms is not None
         level = 0 if pooled else min(top_level(probe.size), 1)
 
         def fitted(outcome: bool, goal: bool) -> tuple[Draws, Array]:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boed.arrays import Array
+from boed.estimators import GROUPED
 from boed.estimators.base import Estimator, Size
 from boed.estimators.replicate import Job, Replicate
 from boed.evidence.experiment import Experiment
@@ -19,7 +20,7 @@ from boed.evidence.meter import Meter
 from boed.execution.runner import Runner
 from boed.model.variables import Design
 from boed.precision.interval import Summary
-from boed.precision.pursuit import applicable
+from boed.precision.pursuit import contenders
 from boed.sampling import Seed
 
 TOP_LEVEL = 4
@@ -82,7 +83,9 @@ class Objective:
         def good(gauge: Gauge) -> bool:
             return gauge.gap <= share * max(gauge.eig, 0.05)
 
-        for estimator in applicable(experiment, self.runner.settings.estimator):
+        for estimator in contenders(experiment, self.runner.settings.estimator):
+            if any(good(g) and g.work < 2e7 for g in gauges) and estimator is GROUPED or estimator.obstacle(experiment):
+                continue
             size = _first_size(estimator, experiment, most_runs)
             forecast = estimator.cost(experiment, size) / 2
             while not gauges or (

@@ -81,7 +81,9 @@ class Searcher:
     def _stages(self, starts: list[Point]) -> None:
         search, space, shapes = self.search, self.space, Shapes(self.space)
         listed = space.every_point(_MOST_LISTED) if self.method in ("auto", "grid") else None
-        if listed and len(listed) <= max(search.affordable(0, 0.6), 3) * (1 if self.method == "auto" else 100):
+        if listed:
+            search.make_room(len(listed))
+        if listed and (self.method == "grid" or len(listed) <= max(search.affordable(0, 0.5), 3)):
             self._stage("grid", lambda: self._rank_whole(listed), _ROUGH)
             return
         if self.method in ("grid", "random"):
@@ -129,10 +131,10 @@ class Searcher:
         """Race them all; if the leader then defeats the objective, race the leaders again."""
         search = self.search
         gauge = search.objective.gauge
-        ranked = search.race([search.best, *points], 1, 0.75, keep=8)
+        ranked = search.race([search.best, *points], 1, 0.7, keep=8)
         search.calibrate(ranked[0], _FINE)
-        kept = len(ranked) // 8 if search.objective.gauge.eig > gauge.eig + 1 else len(ranked) // 50
-        self.ranked = search.race(ranked[: max(kept, 10)], TOP_LEVEL - 1, 1, keep=4, first_level=1)
+        kept = len(ranked) // 8 if search.objective.gauge.eig > gauge.eig + 1 else len(ranked) // 16
+        self.ranked = search.race(ranked[: max(kept, 10)], TOP_LEVEL, 1, keep=4, first_level=1 if search.setup.slow else 2)
 
     def _final_race(self) -> None:
         search = self.search

@@ -12,7 +12,7 @@ from boed.optimisation.objective import TOP_LEVEL, Objective
 from boed.optimisation.space import Point, Space
 from boed.sampling import Seed
 
-_WORK_PER_VALUE = 0.9e9
+_WORK_PER_VALUE = 0.55e9
 _SLOW_RUNS = 40_000
 _SEARCH_SHARE = 0.65  # of a cap on seconds or model runs; the ranking needs the rest
 
@@ -39,8 +39,14 @@ class Search:
         effort, values = self.runner.settings.effort, int(self.space.free.sum())
         if self.setup.slow:
             return SLOW_RUN * (self.most_runs if math.isfinite(self.most_runs) else effort * _SLOW_RUNS)
-        wanted = max(_WORK_PER_VALUE * (values + 2), 500 * values * evaluation_work)
+        wanted = max(_WORK_PER_VALUE * (values + 3), 350 * values * evaluation_work)
         return effort * min(wanted, max(60e9, 2.5e9 * min(values, 60))) / self.setup.excess
+
+    def make_room(self, count: int) -> None:
+        """Raise the budget, within reason, so that this many designs can all be raced."""
+        if not self.setup.slow:
+            most = self.runner.settings.effort * 60e9 / self.setup.excess
+            self.budget = max(self.budget, min(7 * count * self.objective.gauge.work, most))
 
     @property
     def progress(self) -> float:
@@ -65,8 +71,8 @@ class Search:
             until * self.most_evaluations - self.evaluations,
             (until * self.most_runs - objective.model_runs) * objective.gauge.work / work / max(objective.gauge.model_runs, 1),
         ]
-        if self.most_seconds < math.inf and self.runner.busy_seconds:
-            limits.append(spare * self.most_seconds * self.runner.work / self.runner.busy_seconds / work)
+        if self.most_seconds < math.inf and self.runner.work:
+            limits.append(spare * self.most_seconds * self.runner.pace / work)
         return int(min(limits))
 
     def calibrate(self, point: Point, share: float) -> bool:
@@ -129,7 +135,8 @@ class Search:
         points = distinct(points)
         holder, dropped = points[0], []
         for level in range(first_level, min(last_level, TOP_LEVEL) + 1):
-            room = self.affordable(level, until)
+            # Later levels need their turn too, so none takes all that is left.
+            room = self.affordable(level, until) // (2 if first_level < level < last_level else 1)
             if level > first_level and room < min(2, len(points)):
                 break
             if len(points) > (room := max(room, 2)):

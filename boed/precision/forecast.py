@@ -7,9 +7,13 @@ from boed.estimators.base import Estimator, Size
 from boed.evidence.experiment import Experiment
 from boed.precision.interval import MISS_RATE, Summary, standard_error, t_quantile
 
-REPLICATES = 16
 _AIM = 0.88  # of the tolerance, so that a plan seldom has to be made twice
 _MOST_OUTER_ELEMENTS = 2**21
+
+
+def final_replicates(experiment: Experiment) -> int:
+    """A slow model's runs do more good in fewer, larger pools. A pilot takes half as many."""
+    return 8 if experiment.setup.slow else 16
 
 
 @dataclass(frozen=True)
@@ -72,8 +76,9 @@ def _spread(seen: Summary, shrink: float) -> float:
 def forecast(experiment: Experiment, seen: Summary, tolerance: float, multiplicity: int, allowance: Allowance) -> Forecast | None:
     """The cheapest run that meets the tolerance or, failing that, the best that is affordable."""
     estimator, gap = seen.estimator, open_gap(seen)
-    t = t_quantile(REPLICATES, MISS_RATE / multiplicity)
-    base = seen.size.n_outer * seen.size.rounds * len(seen.replicates) / REPLICATES
+    count = final_replicates(experiment)
+    t = t_quantile(count, MISS_RATE / multiplicity)
+    base = seen.size.n_outer * seen.size.rounds * len(seen.replicates) / count
     least = estimator.first(experiment).n_outer
     if seen.dominated(tolerance) or seen.outer_size < 400:
         least = max(least, int(base * max(4 * seen.dominated(tolerance), 500 / seen.outer_size)))
@@ -87,7 +92,7 @@ def forecast(experiment: Experiment, seen: Summary, tolerance: float, multiplici
         room = max(_AIM * tolerance - bias, 0.25 * tolerance, bias / 4)
         wanted = min(max(base * (spread / room) ** 2, base * t * seen.floor / room, least), 1e12)
         size = fitted_size(experiment, estimator, wanted, n_inner)
-        while not allowance.covers(cost := needs(experiment, seen, size, REPLICATES)) and size.n_outer > 2:
+        while not allowance.covers(cost := needs(experiment, seen, size, count)) and size.n_outer > 2:
             size = fitted_size(experiment, estimator, wanted, n_inner, snug=True)
             wanted /= 1.2 if cost.work < 16 * allowance.work else 8
         share = base / (size.n_outer * size.rounds)

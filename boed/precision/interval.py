@@ -125,16 +125,17 @@ class Summary:
         return float(self.field("outer_size").sum())
 
 
-def paired_interval(first: Summary, second: Summary, miss_rate: float) -> tuple[float, float]:
-    """For the first EIG less the second. The ends cross, so nesting bias cannot separate them."""
+def paired_difference(first: Summary, second: Summary, miss_rate: float) -> tuple[float, float, float]:
+    """The first EIG less the second, and an interval. Its ends cross, so bias cannot part them."""
     count = min(len(first.replicates), len(second.replicates))
     t = t_quantile(count, miss_rate)
     ends = []
     for sign, left, right in ((-1, first.lowers, second.uppers), (1, first.uppers, second.lowers)):
-        if not (np.isfinite(left).all() and np.isfinite(right).all()):
-            ends.append(sign * math.inf)
-            continue
-        spread = standard_error(left[:count] - right[:count])
-        error = max(spread, min(first.floor, second.floor) / 4, 1e-10)
-        ends.append(float((left[:count] - right[:count]).mean() + sign * t * error))
-    return min(ends), max(ends)
+        differences = left[:count] - right[:count]
+        if np.isfinite(differences).all():
+            error = max(standard_error(differences), min(first.floor, second.floor) / 4, 1e-10)
+            ends.append(float(differences.mean() + sign * t * error))
+        else:  # no EIG is below zero, so one side's own interval may still give an end
+            ends.append(first.interval()[sign > 0] - second.interval()[sign < 0])
+    low, high = sorted(ends)
+    return min(max(first.eig(0.02) - second.eig(0.02), low), high), low, high

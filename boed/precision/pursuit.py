@@ -10,12 +10,12 @@ import math
 from dataclasses import dataclass
 
 from boed.errors import InputError
-from boed.estimators import AUTO, AUTO_CHOICES, FALLBACK, named
+from boed.estimators import AUTO, AUTO_CHOICES, FALLBACK, GROUPED, named
 from boed.estimators.base import Estimator, Size
 from boed.estimators.replicate import Replicate
 from boed.evidence.experiment import Experiment
 from boed.precision.forecast import (
-    REPLICATES,
+    final_replicates,
     Allowance,
     Forecast,
     fitted_size,
@@ -47,9 +47,10 @@ class Request:
         return self.stream[0] == "final"
 
 
-def applicable(experiment: Experiment, name: str) -> list[Estimator]:
+def contenders(experiment: Experiment, name: str) -> list[Estimator]:
+    """For `auto` some may not apply; finding that out can take work, so it waits for their turn."""
     if name == AUTO:
-        return [own for own in AUTO_CHOICES if not own.obstacle(experiment)] or [FALLBACK]
+        return list(AUTO_CHOICES) if experiment.has_density else [FALLBACK]
     if obstacle := named(name).obstacle(experiment):
         raise InputError(f"{name} does not apply here: {obstacle}", "estimator")
     return [named(name)]
@@ -58,9 +59,11 @@ def applicable(experiment: Experiment, name: str) -> list[Estimator]:
 class Pursuit:
     def __init__(self, experiment: Experiment, estimator: str) -> None:
         self.experiment, self.automatic = experiment, estimator == AUTO
-        self.untried = applicable(experiment, estimator)
+        self.replicates = final_replicates(experiment)
+        self.untried = contenders(experiment, estimator)
         self.seen: dict[str, Summary] = {}
         self.piloted: dict[str, float] = {}
+        self.by_stream: dict[tuple[str, int], Summary] = {}  # every final run
         self.final: Summary | None = None
         self.reason = "asked for"
         self.work, self.model_runs, self.pilots, self.finals = 0.0, 0, 0, 0
@@ -90,27 +93,30 @@ class Pursuit:
         options = [f for s in self.seen.values() if (f := forecast(self.experiment, s, tolerance, multiplicity, spendable))]
         # An estimator that keeps promising and failing loses its turn.
         best = min(options, key=lambda option: merit(self._with_sunk_work(option)), default=None)
-        if self.untried and (first := self._first_pilot(best, allowance)):
+        if self.untried and (best or not self.seen) and (first := self._first_pilot(best, allowance)):
             return first
         if best is None or (self.final and not best.reaches and best.half_width > 0.8 * self.final.half_width(multiplicity)):
             return None
         if self.automatic:
             self.reason = self._explained(best, options)
         return self._next_pilot(best, allowance) or Request(
-            best.estimator, best.size, REPLICATES, ("final", self.finals), best.needs.work
+            best.estimator, best.size, self.replicates, ("final", self.finals), best.needs.work
         )
 
     def _top_up(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
         """After a near miss, more replicates of the same plan are cheaper than a new one."""
         final = self.final
-        if final is None or len(final.replicates) != REPLICATES or not final.gap < tolerance:
+        if final is None or len(final.replicates) != self.replicates or not final.gap < final.half_width():
             return None
-        excess = (final.half_width(multiplicity) - final.gap / 2) / (0.92 * tolerance - final.gap / 2)
-        count = max(math.ceil(REPLICATES * (excess**2 - 1)), REPLICATES // 2) if 1 < excess < 1.6 else 0
-        cost = needs(self.experiment, final, final.size, count)
-        if not count or not allowance.covers(cost):
+        excess = (final.half_width(multiplicity) - final.gap / 2) / max(0.92 * tolerance - final.gap / 2, 1e-12)
+        count = max(math.ceil(self.replicates * (excess**2 - 1)), self.replicates // 2) if 1 < excess < 1.6 else 0
+        each = needs(self.experiment, final, final.size, 1)
+        room = int(min(allowance.work / each.work, allowance.model_runs / max(each.model_runs, 1)))
+        if excess > 1 and room < 2 * self.replicates:  # nothing better is affordable, so use what is left
+            count = min(count or room, room)
+        if count < self.replicates // 4:
             return None
-        return Request(final.estimator, final.size, count, self.stream, cost.work, start=REPLICATES)
+        return Request(final.estimator, final.size, count, self.stream, count * each.work, start=self.replicates)
 
     def work_to_reach(self, tolerance: float, multiplicity: int) -> float:
         options = (forecast(self.experiment, s, tolerance, multiplicity, Allowance(math.inf)) for s in self.seen.values())
@@ -121,19 +127,22 @@ class Pursuit:
         return dataclasses.replace(option, needs=Allowance(work))
 
     def _first_pilot(self, best: Forecast | None, allowance: Allowance) -> Request | None:
-        experiment, estimator = self.experiment, self.untried[0]
-        count = self._pilot_replicates
-        size = estimator.within(experiment, estimator.first(experiment), allowance.model_runs / 5 / count)
+        experiment = self.experiment
+        if best and best.reaches and best.needs.work < _CHEAP * (20 if self.untried[0] is GROUPED else 1):
+            return None
+        while self.untried and self.untried[0].obstacle(experiment):
+            del self.untried[0]
+        if not self.untried:
+            return None
+        estimator = self.untried[0]
+        count = self.replicates // 2
+        size = estimator.within(experiment, estimator.first(experiment), min(allowance.model_runs / 5, allowance.work / (4 if experiment.setup.slow else 40) / experiment.cost_per_run) / count)
         work = count * estimator.cost(experiment, size)
         if self.seen and (work > allowance.work / 4 or count * estimator.runs(experiment, size) > allowance.model_runs / 3):
             return None
-        if best and (best.needs.work < max(_CHEAP, 4 * work) if best.reaches else experiment.setup.slow and best.half_width < 0.3):
+        if best and (best.needs.work < 4 * work if best.reaches else experiment.setup.slow and best.half_width < 0.3):
             return None
         return Request(estimator, size, count, ("pilot", 0), work)
-
-    @property
-    def _pilot_replicates(self) -> int:
-        return 4 if self.experiment.setup.slow else 8
 
     def _next_pilot(self, plan: Forecast, allowance: Allowance) -> Request | None:
         """A step towards the plan, when that lies too far from what has been seen."""
@@ -147,10 +156,10 @@ class Pursuit:
         before, wanted = seen.size.n_outer * seen.size.rounds, plan.size.n_outer * plan.size.rounds
         outer = min(8 * before, max(wanted / 4, 2 * before)) if leap == 1 else min(2 * before, max(wanted / 8, before), wanted)
         size = fitted_size(experiment, plan.estimator, outer, n_inner)
-        cost = needs(experiment, seen, size, self._pilot_replicates)
+        cost = needs(experiment, seen, size, self.replicates // 2)
         if not allowance.scaled(0.15).covers(cost):
             return None
-        return Request(plan.estimator, size, self._pilot_replicates, ("pilot", self.pilots), cost.work)
+        return Request(plan.estimator, size, self.replicates // 2, ("pilot", self.pilots), cost.work)
 
     def _explained(self, best: Forecast, options: list[Forecast]) -> str:
         name, remarks = best.estimator.name, []
@@ -188,5 +197,6 @@ class Pursuit:
         if complete or standing is None or summary.half_width() < standing.half_width():
             self.seen[name] = summary
             # A later run replaces an earlier one, unless it is far worse: the gap had not closed.
-            if request.final and len(replicates) >= 8 and not (self.final and summary.half_width() > 2 * self.final.half_width()):
+            if request.final and len(replicates) >= self.replicates // 2 and not (self.final and summary.half_width() > 2 * self.final.half_width()):
                 self.final, self.stream = summary, request.stream
+                self.by_stream[request.stream] = summary

@@ -1,0 +1,71 @@
+"""Adaptive importance sampling, group by group, for hierarchical and separable models.
+
+    p(y) = integral of p(shared) prod_s [ integral of p(y_s | local_s, shared) p(local_s) ]
+
+Each small integral gets its own proposal, so the gap grows with the number of groups in
+proportion, not exponentially. With nothing shared it costs about as much as `adaptive`; otherwise
+some hundreds of times more, which pays only where `adaptive` fails.
+"""
+
+import dataclasses
+
+import numpy as np
+
+from boed.estimators import adaptive
+from boed.estimators.base import Estimator, Size, Terms, needs_density
+from boed.evidence.adaptive import Evidence, adaptive_evidence, climbed_ladder
+from boed.evidence.bounds import Bounds
+from boed.evidence.draws import remembered
+from boed.evidence.experiment import Experiment, Outer
+from boed.evidence.groups import Groups, Shared
+from boed.evidence.integrand import Integrand, Points
+from boed.evidence.meter import Meter
+from boed.evidence.plates import Plates, find_plates
+from boed.evidence.proposals import FIRST_DRAWS, GROWTH
+from boed.sampling import Seed
+
+
+def _plates(experiment: Experiment, goal: bool) -> Plates | None:
+    """Found once for a design, and not counted as a replicate's work."""
+    key = experiment.belief.token, goal, *(value.tobytes() for value in experiment.design.values())
+    own = experiment.metered(Meter())
+    return remembered(key, 0, Meter(), lambda: find_plates(Integrand(own, outcome=True, goal=goal)))
+
+
+def obstacle(experiment: Experiment) -> str | None:
+    if experiment.problem.data or experiment.setup.slow or experiment.has_plugin_likelihood:
+        return "it takes neither data, nor a plug-in likelihood, nor a slow simulator"
+    return needs_density(experiment) or (None if _plates(experiment, goal=False) else "the readings fall into no independent groups")
+
+
+def _evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) -> Evidence:
+    targets = integrand.experiment.targets
+    plain = integrand.outcome and not (integrand.goal and (targets.pinned or targets.solved))
+    plates = _plates(integrand.experiment, integrand.goal) if plain else None
+    if plates is None or (integrand.n_states > 1 and not len(plates.shared)):
+        return adaptive_evidence(integrand, outer, top_level, seed)
+    if len(plates.shared):
+        shared = Shared(integrand, plates, seed.spawn("groups"))
+        own = Points(outer.draws.z[shared.free], outer.draws.state)
+        return climbed_ladder(shared, shared.prepared(outer).given, own, outer.log_weight, top_level, seed)
+    count = outer.draws.shape[1]
+    groups = Groups(integrand, plates, Points(np.zeros((0, 1, count)), outer.draws.state), outer.given)
+    own = groups.split(outer.draws.z[integrand.free], seed.spawn("padding").generator())
+    each = climbed_ladder(groups, groups.columns, own, np.repeat(outer.log_weight, plates.n_groups), top_level, seed)
+    lower, upper, mean = (a.reshape(count, -1).sum(axis=1) for a in (each.bounds.lower, each.bounds.upper, each.mean_log_likelihood))
+    return Evidence(Bounds(lower, upper), mean, each.effective_size)
+
+
+def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
+    return adaptive.terms(experiment, size, seed, _evidence)
+
+
+def _runs(experiment: Experiment, size: Size) -> float:
+    plates = _plates(experiment, goal=False)
+    return (700 if plates and len(plates.shared) else 100) * size.n_outer * 2 ** adaptive.top_level(size)
+
+
+GROUPED: Estimator = dataclasses.replace(
+    adaptive.ADAPTIVE, name="grouped", terms=terms, summary="importance sampling for each group of readings",
+    obstacle=obstacle, runs=_runs, first=lambda experiment: Size(32, FIRST_DRAWS), most_inner=FIRST_DRAWS * GROWTH**4,
+)  # fmt: skip

@@ -1,0 +1,96 @@
+"""Finding groups of readings that are independent once a few shared coordinates are fixed.
+
+Subjects in a hierarchical model are such groups. Their evidence is a product of small integrals,
+where one importance sample of them all would need exponentially many draws.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from boed.arrays import Array, Shape, own_shape, spans
+from boed.evidence.experiment import Outer, chosen
+from boed.evidence.integrand import Integrand, Points
+from boed.evidence.targets import Given
+from boed.sampling import Seed
+
+_MOST_LOCAL, _MOST_SHARED = 6, 12
+_TRIALS = 16
+_CHECKS = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Plates:
+    """Positions among an integrand's free coordinates, and among each factor's terms.
+
+    `local` is `(coordinates, groups)` and each of `terms` is `(terms, groups)`; -1 pads both.
+    """
+
+    shared: Array
+    local: Array
+    terms: list[Array]
+    shapes: list[Shape]
+
+    @property
+    def n_groups(self) -> int:
+        return self.local.shape[1]
+
+
+def _terms(integrand: Integrand, u: Array, state: Array, given: Given) -> list[Array]:
+    factors = sum(integrand.factors(Points(u, state), given), [])
+    terms = (distribution.log_prob(value) for distribution, value in factors)
+    return [np.broadcast_to(term, (*own_shape(term), *u.shape[1:])) for term in terms]
+
+
+def _changed(integrand: Integrand, outer: Outer, redrawn: Array, generator: np.random.Generator) -> Array:
+    """Which terms move when the `(dimension, m, n_outer)` coordinates marked are redrawn."""
+    u, found = outer.draws.z[integrand.free], []
+    moved = np.concatenate([u, np.where(redrawn, generator.uniform(-3, 3, redrawn.shape), u)], axis=1)
+    for part in spans(u.shape[2], integrand.batch // moved.shape[1]):
+        terms = _terms(integrand, moved[..., part], outer.draws.state[:, part], chosen(outer.given, part))
+        flat = np.concatenate([term.reshape(-1, *term.shape[-2:]) for term in terms])
+        # An ODE solver's own error is no dependence.
+        found.append(~np.isclose(flat[:, 1:], flat[:, :1], rtol=1e-6, atol=1e-4))
+    return np.concatenate(found, axis=2)
+
+
+def find_plates(integrand: Integrand) -> Plates | None:
+    experiment, dimension = integrand.experiment, integrand.dimension
+    if dimension < 2 or experiment.readings < 2 or dimension * experiment.readings > 10**6:
+        return None
+    generator, outer = Seed(0).generator(), experiment.outer(Seed(0), _TRIALS, widen=False)
+    each = np.broadcast_to(np.eye(dimension, dtype=bool)[:, :, None], (dimension, dimension, _TRIALS))
+    touches = _changed(integrand, outer, each, generator).any(axis=2).T
+    reach = touches.sum(axis=1)
+    for most in np.unique(reach[reach > 0])[::-1]:
+        local = (reach > 0) & (reach <= most)
+        shared = np.flatnonzero(~local)
+        links = sparse.csr_array(touches[local].astype(float))
+        count, label = sparse.csgraph.connected_components(links @ links.T, directed=False)
+        if len(shared) <= _MOST_SHARED and count >= 2 + bool(len(shared)) and np.bincount(label).max() <= _MOST_LOCAL:
+            break
+    else:
+        return None
+    owner = label[touches[local].argmax(axis=0)]  # a term that nothing local touches may go anywhere
+    # A dependence that the first trials missed would make the product wrong, so try again, widely.
+    wide = experiment.outer(Seed(1), _CHECKS, widen=False)
+    picked = generator.random((count, 1, _CHECKS)) < 0.5
+    redrawn = np.zeros((dimension, 1, _CHECKS), bool)
+    redrawn[local] = picked[label]
+    if (_changed(integrand, wide, redrawn, generator) & ~picked[owner]).any():
+        return None
+    first = outer.draws.columns(slice(2))
+    shapes = [own_shape(term) for term in _terms(integrand, first.z[integrand.free], first.state, chosen(outer.given, slice(2)))]
+    owners = np.split(owner, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
+    rows = _members(label, count)
+    return Plates(shared, np.where(rows < 0, -1, np.flatnonzero(local)[rows]), [_members(own, count) for own in owners], shapes)
+
+
+def _members(label: Array, count: int) -> Array:
+    table = np.full((np.bincount(label, minlength=count).max(), count), -1)
+    for group in range(count):
+        own = np.flatnonzero(label == group)
+        table[: len(own), group] = own
+    return table

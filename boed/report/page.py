@@ -1,0 +1,47 @@
+"""A report as one offline HTML page, with its figures also as files."""
+
+import base64
+from functools import cache
+
+import jinja2
+
+from boed.output.wording import Unit, main_rows
+from boed.report import sections
+from boed.report.design_figures import design_drawings
+from boed.report.method_figures import comparison_drawings, study_drawings
+from boed.report.ranking_figures import ranking_drawings
+from boed.report.style import Drawing
+from boed.results import ComparisonRecord, RankingRecord, Stored, StudyRecord
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("boed.report"), autoescape=True, undefined=jinja2.StrictUndefined,
+        trim_blocks=True, lstrip_blocks=True,
+    )  # fmt: skip
+
+
+def _contents(result: Stored, unit: Unit) -> tuple[list[sections.Section], dict[str, Drawing]]:
+    if isinstance(result, RankingRecord):
+        return sections.ranking_sections(result, unit), ranking_drawings(result, unit) | design_drawings(result, unit)
+    if isinstance(result, ComparisonRecord):
+        return sections.comparison_sections(result, unit), comparison_drawings(result, unit)
+    assert isinstance(result, StudyRecord)
+    return sections.study_sections(result), study_drawings(result)
+
+
+def figures(result: Stored, unit: Unit) -> dict[str, Drawing]:
+    return _contents(result, unit)[1]
+
+
+def report_files(result: Stored, unit: Unit) -> dict[str, bytes]:
+    parts, drawings = _contents(result, unit)
+    files = {f"figures/{name}.{suffix}": content for name, own in drawings.items() for suffix, content in own.files().items()}
+    images = {name: base64.b64encode(files[f"figures/{name}.svg"]).decode() for name in drawings}
+    page = _templates().get_template("report.html").render(title=result.title, sections=parts, drawings=drawings, images=images)
+    return {**files, "report.html": page.encode()}
+
+
+def notebook_table(result: Stored) -> str:
+    return _templates().get_template("table.html").render(table=main_rows(result, Unit(), 50))
