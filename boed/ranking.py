@@ -155,15 +155,16 @@ class Ranker:
                 if number < request.replicates:
                     seed = self.seed.spawn(*request.stream, request.start + number)
                     owners.append(position)
-                    jobs.append(Job(pursuit.experiment, request.estimator, request.size, seed, most_runs=allowed / request.replicates))
+                    jobs.append(Job(pursuit.experiment, request.estimator, request.size, seed, allowed / request.replicates, request.most_work / request.replicates))
         # The first pilot may overrun the clock a little: without it there is nothing to report.
         results = runner.replicates(jobs, work, "Estimating" if final else "Planning", 0 if self.spent else 5)
         finished: list[list] = [[] for _ in requests]
         for position, result in zip(owners, results, strict=True):
             finished[position] += [result] if result else []
         for (pursuit, request), replicates in zip(requests, finished, strict=True):
+            before = pursuit.work
             pursuit.record(request, replicates)
-            self.spent += sum(replicate.work for replicate in replicates)
+            self.spent += pursuit.work - before
 
     def _ordered(self) -> list[Standing]:
         tolerance = self.tolerance

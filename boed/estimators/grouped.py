@@ -17,7 +17,7 @@ from boed.evidence.adaptive import Evidence, adaptive_evidence, climbed_ladder
 from boed.evidence.bounds import Bounds
 from boed.evidence.draws import remembered
 from boed.evidence.experiment import Experiment, Outer
-from boed.evidence.groups import Groups, Shared
+from boed.evidence.groups import OWN, Groups, Shared
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.meter import Meter
 from boed.evidence.plates import Plates, find_plates
@@ -47,7 +47,7 @@ def _evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) ->
     if len(plates.shared):
         shared = Shared(integrand, plates, seed.spawn("groups"))
         own = Points(outer.draws.z[shared.free], outer.draws.state)
-        return climbed_ladder(shared, shared.prepared(outer).given, own, outer.log_weight, top_level, seed)
+        return climbed_ladder(shared, {**outer.given, OWN: outer.draws.z[integrand.free]}, own, outer.log_weight, top_level, seed)
     count = outer.draws.shape[1]
     groups = Groups(integrand, plates, Points(np.zeros((0, 1, count)), outer.draws.state), outer.given)
     own = groups.split(outer.draws.z[integrand.free], seed.spawn("padding").generator())
@@ -62,7 +62,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 
 def _runs(experiment: Experiment, size: Size) -> float:
     plates = _plates(experiment, goal=False)
-    return (700 if plates and len(plates.shared) else 100) * size.n_outer * 2 ** adaptive.top_level(size)
+    return (1500 if plates and len(plates.shared) else 100) * size.n_outer * 2 ** adaptive.top_level(size)
 
 
 GROUPED: Estimator = dataclasses.replace(

@@ -22,6 +22,7 @@ class Job:
     size: Size
     seed: Seed
     most_runs: float = math.inf
+    most_work: float = math.inf
     one_sided: bool = False
 
 
@@ -49,7 +50,7 @@ def _mean(weights: Array, values: Array, undefined: float) -> float:
 
 def replicate(job: Job, deadline: float = math.inf) -> Replicate:
     start, size, seed = time.perf_counter(), job.size, job.seed
-    meter = Meter(deadline, job.most_runs, by_calls=job.experiment.per_draw)
+    meter = Meter(deadline, job.most_runs, job.most_work, by_calls=job.experiment.per_draw)
     experiment = job.experiment.metered(meter)
     estimate = (job.one_sided and job.estimator.quick_terms) or job.estimator.terms
     rounds, log_weights = [], []

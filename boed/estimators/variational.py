@@ -11,11 +11,11 @@ the parameters, which is at least theirs.
 import dataclasses
 
 import numpy as np
-from scipy import special
 
 from boed.arrays import Array, log_sum_exp, shares
 from boed.distributions.continuous import Exponentiated
 from boed.estimators.base import Estimator, Size, Terms, starting
+from boed.estimators.summaries import flat, normal_scores, summaries_of
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.bounds import Bounds
 from boed.evidence.experiment import Experiment, Outer, chosen
@@ -27,44 +27,7 @@ from boed.sampling import Seed
 _MOST_COMPONENTS = 8
 _MOST_FITTED = 4096
 _MOST_SUMMARIES = 48
-
-
-def _flat(arrays: list[Array]) -> Array:
-    return np.concatenate([array.reshape(-1, array.shape[-1]) for array in arrays]).T
-
-
-def _normal_scores(training: Array, values: Array) -> Array:
-    """Each column through its training distribution to a normal scale, where fits are easier."""
-    columns = []
-    for known, own in zip(training.T, values.T, strict=True):
-        knots = np.unique(np.quantile(known, special.ndtr(np.linspace(-2.5, 2.5, 11))))
-        levels = special.ndtri((np.searchsorted(np.sort(known), knots) + 0.5) / (len(known) + 1))
-        beyond = (own - np.clip(own, knots[0], knots[-1])) / (known.std() or 1)
-        columns.append(np.interp(own, knots, levels) + np.arcsinh(beyond))
-    return np.array(columns).T
-
-
-def _summaries(training: Array, values: Array, goal: Array) -> Array:
-    """Regressions of the goal on the readings. Any summary keeps the lower bound valid."""
-    centre, spread = training.mean(axis=0), training.std(axis=0)
-    varied = spread > 0
-    training, values = ((own[:, varied] - centre[varied]) / spread[varied] for own in (training, values))
-    both = np.concatenate([training, values])
-    budget = len(training) // 16
-    features = both
-    if 3 * both.shape[1] <= budget:
-        scores = _normal_scores(training, both)
-        features = np.hstack([both, scores, scores**2])
-    if (extra := min(budget - features.shape[1], 256)) > 0 and both.shape[1]:
-        generator, scores = Seed(0).generator(), _normal_scores(training, both)
-        directions = generator.standard_normal((both.shape[1], extra)) / np.sqrt(both.shape[1])
-        features = np.hstack([features, np.tanh(scores @ directions + generator.standard_normal(extra))])
-    features = np.hstack([features, np.ones((len(both), 1))])
-    known = features[: len(training)]
-    ridge = np.full(known.shape[1], 1e-3)
-    ridge[: both.shape[1]] = 1e-9
-    fitted = features @ np.linalg.solve(known.T @ known + np.diag(ridge), known.T @ goal)
-    return np.hstack([fitted, both]) if both.shape[1] <= 2 else fitted
+_GROUP = 128
 
 
 def _fit(points: Array, weights: Array, seed: Seed) -> Gaussians:
@@ -83,23 +46,23 @@ def _log_density(fit: Gaussians, points: Array) -> Array:
 def _goal(experiment: Experiment, outer: Outer) -> Array:
     targets, given = experiment.targets, outer.given
     if targets.everything:
-        return _flat([outer.draws.z, *[1.0 * (outer.draws.state == k) for k in range(1, experiment.model.n_states)]])
-    return _flat([given[name] for name in (HELD, VALUES, FUTURE, *targets.pinned) if name in given])
+        return flat([outer.draws.z, *[1.0 * (outer.draws.state == k) for k in range(1, experiment.model.n_states)]])
+    return flat([given[name] for name in (HELD, VALUES, FUTURE, *targets.pinned) if name in given])
 
 
 def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) -> Array:
     names, count = experiment.model.observations, len(training.log_weight)
     goal = np.concatenate([_goal(experiment, own) for own in (training, outer)])
-    readings = [_flat([own.given[name] for name in names]) for own in (training, outer)]
+    readings = [np.concatenate([own.given[name] for own in (training, outer)], axis=-1) for name in names]
     # Coordinates of the prior have a known density; any other goal is judged against its rivals.
     known = not experiment.problem.data and not experiment.targets.names
     known &= experiment.model.n_states == 1 or not experiment.targets.everything
     if not known:
         goal = goal[:, goal[:count].std(axis=0) > 0][:, :_MOST_SUMMARIES]
-        goal = _normal_scores(goal[:count], goal) + 0.01 * seed.generator().standard_normal(goal.shape)
+        goal = normal_scores(goal, count) + 0.01 * seed.generator().standard_normal(goal.shape)
     if not goal.shape[1]:
         return np.zeros(len(outer.log_weight))
-    summaries = _summaries(*readings, goal[:count])
+    summaries = summaries_of(readings, goal[:count])
     summaries += 1e-6 * seed.spawn("jitter").generator().standard_normal(summaries.shape)
     joint = np.hstack([summaries, goal])
     fit = _fit(joint[:count], shares(training.log_weight), seed)
@@ -114,10 +77,8 @@ def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) ->
 
 def _contrasted(fit: Gaussians, summaries: Array, goal: Array, log_weight: Array, log_prior: Array, seed: Seed) -> Array:
     """The contrastive bound of van den Oord et al. (2018), within shuffled groups of draws."""
-    group = min(len(goal), 64)
-    order = seed.spawn("groups").generator().permutation(len(goal))
-    terms = np.zeros(len(goal))
-    for members in np.array_split(order, max(len(goal) // group, 1)):
+    order, terms = seed.spawn("groups").generator().permutation(len(goal)), np.zeros(len(goal))
+    for members in np.array_split(order, max(len(goal) // _GROUP, 1)):
         rival, own = (part.ravel() for part in np.meshgrid(members, members, indexing="ij"))
         critic = _log_density(fit, np.hstack([summaries[own], goal[rival]])) - log_prior[rival]
         critic, weights = critic.reshape(len(members), -1), np.log(shares(log_weight[members]))
@@ -129,7 +90,7 @@ def _upper(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) ->
     readings, log_slope = [], np.zeros(len(outer.log_weight))
     scope = experiment.scope(outer.draws.columns(slice(2)), chosen(outer.given, slice(2)), run=False)
     for name in experiment.model.observations:
-        values = _flat([np.concatenate([training.given[name], outer.given[name]], axis=-1)])
+        values = flat([np.concatenate([training.given[name], outer.given[name]], axis=-1)])
         if isinstance(scope.distribution(name), Exponentiated):
             values = np.log(values)
             log_slope -= values[len(training.log_weight) :].sum(axis=1)

@@ -14,18 +14,17 @@ import numpy as np
 from boed.arrays import Array, Shape, log_sum_exp, product, shares, spans
 from boed.distributions.base import Distribution, Score
 from boed.evidence.belief import log_standard_normal
-from boed.evidence.climbing import Climber, Peaks
-from boed.evidence.experiment import Outer, chosen, log_density
-from boed.evidence.integrand import START, Integrand, Points
+from boed.evidence.climbing import Climber
+from boed.evidence.experiment import chosen, log_density
+from boed.evidence.integrand import Integrand, Points
 from boed.evidence.plates import Plates
 from boed.evidence.proposals import Effort, Fitter
-from boed.evidence.stand_in import StandIn
 from boed.evidence.targets import Given
 from boed.model.readings import Factor
 from boed.sampling import Seed
 
 SLOT, GROUP = "(slot)", "(group)"
-_OWN = "(own)"
+OWN = "(own)"  # in `given`, the generating draws; only the final weights may look at it
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,7 +83,7 @@ class Groups(Integrand):
         local = np.moveaxis(u[self.plates.local], 1, -1)
         padding = (self.plates.local < 0)[:, None, None]
         local = np.where(padding, generator.standard_normal(local.shape), local).reshape(self.dimension, 1, -1)
-        return Points(local, np.zeros((1, self.n_columns), int))
+        return Points(local, np.zeros(local.shape[1:], int))
 
     def joined(self, u: Array, slot: Array, group: Array) -> tuple[Points, Array, Array]:
         """Pack columns into as few whole draws as can hold them; with each one's slot and run."""
@@ -111,7 +110,7 @@ class Groups(Integrand):
 class Shared(Integrand):
     """The shared coordinates, with every group integrated out.
 
-    Fitting sees only Laplace's approximation to that, on a stand-in for any ODE.
+    Fitting sees only Laplace's approximation to that.
     """
 
     def __init__(self, whole: Integrand, plates: Plates, seed: Seed) -> None:
@@ -120,45 +119,24 @@ class Shared(Integrand):
         self.free, self.dimension = [whole.free[k] for k in plates.shared], len(plates.shared)
         self.has_counts = self.frugal = True  # so secants, and a single start
         self.batch = max(4 * whole.batch // (len(plates.local) + 1), 8)
-        self.stand_in = StandIn.of(whole)
 
     def reference(self, given: Given) -> tuple[Array, Array]:
         return np.zeros((self.dimension, 1)), np.eye(self.dimension)
 
-    def prepared(self, outer: Outer) -> Outer:
-        """With a stand-in fitted to each outcome, about its posterior mode."""
-        given, count = dict(outer.given), outer.draws.shape[1]
-        if self.stand_in and self.dimension:
-            at = Points(np.zeros((self.dimension, 1, count)), np.zeros((1, count), int))
-            point = Points(np.zeros((self.whole.dimension, 1, count)), at.state)
-            for turn in range(6):
-                given |= self.stand_in.about(point, given)
-                if turn == 3:
-                    peaks = Climber(self, given).climb(at.u[:, 0].T, at.state[0], np.arange(count), 6)
-                    at = Points(peaks.centre.T[:, None], at.state)
-                    given[START] = at.u
-                if turn < 5:
-                    groups = Groups(self.stand_in, self.plates, at, given)
-                    point = groups.joined(self._modes(groups).centre.T[:, None], *(c[0] for c in groups.columns.values()))[0]
-        return dataclasses.replace(outer, given={**given, _OWN: outer.draws.z[self.whole.free]})
-
-    def _groups(self, whole: Integrand, points: Points, given: Given, n_outer: int) -> tuple[Groups, Array]:
+    def _groups(self, points: Points, given: Given, n_outer: int) -> tuple[Groups, Array]:
         """A slot for every inner draw of every outcome, and the log weight of those beyond reach."""
         shape = points.u.shape[1], n_outer
         u, beyond = self.within_reach(np.broadcast_to(points.u, (self.dimension, *shape)), np.zeros(self.dimension))
         slots = Points(u.reshape(self.dimension, 1, math.prod(shape)), np.broadcast_to(points.state, shape).reshape(1, -1))
-        groups = Groups(whole, self.plates, slots, chosen(given, np.tile(np.arange(n_outer), shape[0])))
+        groups = Groups(self.whole, self.plates, slots, chosen(given, np.tile(np.arange(n_outer), shape[0])))
         return groups, np.broadcast_to(log_density(beyond), shape)
-
-    @staticmethod
-    def _modes(groups: Groups) -> Peaks:
-        count = groups.n_columns
-        return Climber(groups, groups.columns).climb(np.zeros((count, groups.dimension)), np.zeros(count, int), np.arange(count), 8)
 
     def heights(self, points: Points, given: Given, n_outer: int) -> Array:
         def score(own: Points, part: Given, length: int) -> list[Array]:
-            groups, offset = self._groups(self.stand_in or self.whole, own, part, length)
-            peaks = self._modes(groups)
+            groups, offset = self._groups(own, part, length)
+            count = groups.n_columns
+            start = np.zeros((count, groups.dimension))
+            peaks = Climber(groups, groups.columns).climb(start, np.zeros(count, int), np.arange(count), 12)
             masses = np.fmax(peaks.height - np.linalg.slogdet(peaks.precision)[1] / 2, -np.inf)
             return [offset + masses.reshape(*offset.shape, -1).sum(axis=2)]
 
@@ -169,8 +147,8 @@ class Shared(Integrand):
         if not own_first:
             rough = self.heights(points, given, n_outer) + log_standard_normal(points.u)
             return rough, rough
-        effort, result = Effort(level // 3, len(self.plates.local)), np.empty((2, n_inner, n_outer))
-        count = (8 if self.stand_in else 16) * (1 + level)
+        effort, result = Effort(level // 2, len(self.plates.local)), np.empty((2, n_inner, n_outer))
+        count = 16 * (1 + level)
         for rows in spans(n_inner, most := effort.batch(1) // self.plates.n_groups):
             for part in spans(n_outer, most // (rows.stop - rows.start)):
                 own = Points(points.u[:, rows, part], points.state[rows, part])
@@ -180,15 +158,14 @@ class Shared(Integrand):
     def _sampled(self, points: Points, given: Given, effort: Effort, count: int, own_first: bool) -> tuple[Array, Array]:
         """Unbiased weights, but for the first row's, whose samples hold the generating draw."""
         n_outer = points.u.shape[2]
-        rough, offset = self._groups(self.stand_in or self.whole, points, given, n_outer)
-        exact, _ = self._groups(self.whole, points, given, n_outer)
-        fitter, weigher = (Fitter(own, own.columns, own.n_columns, effort, self.generator) for own in (rough, exact))
+        groups, offset = self._groups(points, given, n_outer)
+        fitter = Fitter(groups, groups.columns, groups.n_columns, effort, self.generator)
         mixture = fitter.fit()
         u, state = mixture.sample(count, effort.freedom, 1, self.generator)
         if own_first:
             first = n_outer * self.plates.n_groups
-            u[:first, :, 0] = exact.split(exact.given[_OWN] * np.ones(offset.size), self.generator).u[:, 0, :first].T
-        draws = weigher.weighed(mixture, u, state)
+            u[:first, :, 0] = groups.split(given[OWN], self.generator).u[:, 0].T
+        draws = fitter.weighed(mixture, u, state)
         log_mass = log_sum_exp(draws.log_weight, axis=1) - np.log(count)
         mean = product(shares(draws.log_weight, axis=1), draws.log_likelihood).sum(axis=1)
         return offset + log_mass.reshape(*offset.shape, -1).sum(axis=2), mean.reshape(*offset.shape, -1).sum(axis=2)

@@ -14,7 +14,6 @@ from boed.evidence.targets import CHART, HELD, Given, Offset
 from boed.model.graph import Scope
 from boed.model.readings import Factor
 
-START = "(start)"  # in `given`, where a climb for each outcome should begin
 _REACH = 10.0  # prior sds beyond which the model is not run: it may overflow there
 
 
@@ -78,9 +77,6 @@ class Integrand:
             return u, []
         return np.where(far, centre[:, None, None], u), [(Offset(np.where(far, -np.inf, 0)), np.zeros((1, 1)))]
 
-    def scope(self, draws: Draws, given: Given) -> Scope:
-        return self.experiment.scope(draws, given, run=self.outcome)
-
     def place(self, points: Points, given: Given) -> tuple[Draws, list[Factor]]:
         """Whole draws for these points, and the factors that placing them brings."""
         experiment, targets = self.experiment, self.experiment.targets
@@ -110,7 +106,7 @@ class Integrand:
     def factors(self, points: Points, given: Given) -> tuple[list[Factor], list[Factor]]:
         """The outcome's factors, and the rest."""
         draws, placed = self.place(points, given)
-        scope = self.scope(draws, given)
+        scope = self.experiment.scope(draws, given, run=self.outcome)
         own = self.experiment.outcome_factors(scope, given) if self.outcome else []
         return own, placed + self.other_factors(scope, given)
 

@@ -9,7 +9,7 @@ cancelled = threading.Event()  # set on Ctrl-C, which only the main thread hears
 
 
 class OutOfTime(Exception):
-    """The user's clock or cap on model runs ran out, or the run was cancelled."""
+    """The clock or a cap on work ran out, or the run was cancelled."""
 
 
 @dataclass
@@ -18,6 +18,7 @@ class Meter:
 
     deadline: float = math.inf
     most_runs: float = math.inf
+    most_work: float = math.inf
     by_calls: bool = False  # a model run is a distinct call of a user's function
     work: float = 0.0
     runs: int = 0
@@ -34,5 +35,6 @@ class Meter:
     def add(self, work: float, runs: int = 0) -> None:
         self.work += work
         self.runs += runs
-        if cancelled.is_set() or time.time() > self.deadline or self.model_runs > self.most_runs:
+        over = self.model_runs > self.most_runs or self.work > self.most_work
+        if over or cancelled.is_set() or time.time() > self.deadline:
             raise OutOfTime

@@ -33,7 +33,8 @@ def fit_posterior(experiment: Experiment) -> Belief:
         scope = experiment.scope(Draws(z[:, None], state[None], np.zeros((1, 1))), run=False)
         log_weight = np.broadcast_to(log_density(experiment.background(scope))[0], count)
     if not (log_weight > -np.inf).any():
-        scope = experiment.scope(Draws(z[:, None, :256], state[None, :256], np.zeros((1, 1))), run=False)
+        z, state, _ = experiment.belief.propose(sampling.normals(Seed(0), experiment.belief.dimension, 256))
+        scope = experiment.scope(Draws(z[:, None], state[None], np.zeros((1, 1))), run=False)
         file = experiment.problem.data.rows[0].file
         raise experiment.problem.data.impossible_row(scope, {}) or InputError(
             "no values of the parameters could have given all these readings", file=file

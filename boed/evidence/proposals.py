@@ -14,7 +14,7 @@ from boed.arrays import Array, log_sum_exp, shares
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.climbing import Climber, Peaks
 from boed.evidence.draws import Draws
-from boed.evidence.integrand import START, Integrand, Points
+from boed.evidence.integrand import Integrand, Points
 from boed.evidence.mixture import ANY_STATE, Mixture, as_points
 from boed.evidence.pool import pool_tiles
 from boed.evidence.targets import Given
@@ -183,8 +183,6 @@ class Fitter:
         """The best points of a pool, at most one from each of its cells, so that they differ."""
         integrand, effort = self.integrand, self.effort
         n_states, dimension = integrand.n_states, integrand.dimension
-        if START in self.given:
-            return self.given[START].T, np.zeros((self.n_outer, 1), int)
         cells = 1 if effort.starts == 1 else 2 * effort.starts
         size = min((256 if integrand.separable else 8) * (1 if effort.frugal else GROWTH**effort.level), 2**16)
         size = max(size // 2 ** int(np.log2(n_states) / 2), cells)

@@ -46,7 +46,8 @@ def _ready() -> None:
 
 
 def _each_of(function: Callable[[T], R], items: list[T]) -> list[R]:
-    return [function(item) for item in items]
+    with _libraries().limit(limits=1):
+        return [function(item) for item in items]
 
 
 class Runner:
@@ -128,7 +129,8 @@ class Runner:
         except KeyboardInterrupt:
             self.interrupted = True
         self.work += sum(result.work for k in left if (result := results[k]))
-        self.model_runs += sum(result.model_runs for result in results if result)
+        for job, result in zip(jobs, results, strict=True):  # an abandoned job may have used its cap
+            self.model_runs += result.model_runs if result else int(job.most_runs) if job.most_runs < math.inf else 0
         self._job_seconds += sum(result.seconds for k in left if (result := results[k]))
         return results
 

@@ -124,7 +124,7 @@ class Call(Expression):
         if tally and function.elementwise:
             common_shape(*map(own_shape, arguments))
         keywords = {
-            keyword: value and fixed_integer(value.evaluate(values), keyword)
+            keyword: value and fixed_integer(value.evaluate(values, tally), keyword)
             for keyword, value in self.keywords.items()
         }
         result = function.apply(*arguments, **keywords)
@@ -145,9 +145,9 @@ class Slice(Expression):
     def children(self) -> tuple[Expression, ...]:
         return tuple(end for end in self.ends if end)
 
-    def resolve(self, values: Values) -> slice:
+    def resolve(self, values: Values, tally: Tally | None) -> slice:
         start, stop, step = (
-            end and fixed_integer(end.evaluate(values), "each end of a slice") for end in self.ends
+            end and fixed_integer(end.evaluate(values, tally), "each end of a slice") for end in self.ends
         )
         if step == 0:
             raise InputError("the step of a slice cannot be 0")
@@ -169,7 +169,7 @@ class Index(Expression):
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
         subscripts: list[Subscript] = [
-            s.resolve(values) if isinstance(s, Slice) else s and s.evaluate(values, tally)
+            s.resolve(values, tally) if isinstance(s, Slice) else s and s.evaluate(values, tally)
             for s in self.subscripts
         ]
         result = index(self.base.evaluate(values, tally), subscripts)

@@ -15,7 +15,7 @@ from boed.errors import InputError, located
 from boed.formula import Call, Expression, Name, Tally, Values
 from boed.formula.functions import FUNCTIONS, OPERATORS, common_shape
 from boed.formula.tree import Index
-from boed.model.nodes import Computed, shown
+from boed.model.nodes import shown
 
 SOLUTION = "(ode)"
 FAILED = "the solver failed: the solution blows up or a rate is not a number"
@@ -25,7 +25,7 @@ _MOST_STEPS = 20_000
 _MOST_EXPLICIT = 3_000  # evaluations between two doses
 _MOST_FAILURES = 8
 _BATCH_STATES = 2**14  # larger systems leave the cache, and all take the hardest one's steps
-_EVALUATIONS = 250  # of the rates in a typical solve, for planning work
+_EVALUATIONS = 400  # of the rates in a typical solve, for planning work
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +94,6 @@ class Ode:
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> dict[str, Array]:
         return _Solver(self, values, tally).solution()
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class OdeNode(Computed):
-    ode: Ode
 
 
 class _Solver:
@@ -274,10 +269,10 @@ class _Solver:
         if grid[-1] == grid[0]:
             return path
         # This solver's error is a root mean square, which can hide one system's among the others.
-        strictness = 3 / len(start) ** 0.25
+        strictness = 10 / len(start) ** 0.25
         solver = RK45(
             lambda time, packed: rates(packed, time).copy(), grid[0], start, grid[-1],
-            rtol=_TOLERANCE * strictness * 10, atol=floor * strictness * 10, max_step=longest,
+            rtol=_TOLERANCE * strictness, atol=floor * strictness, max_step=longest,
         )  # fmt: skip
         while not self.stiff and solver.status == "running":
             solver.step()

@@ -5,13 +5,14 @@ bound flattens near log M, so the estimator and its inner size are chosen again 
 design has moved on, to keep the gap between the bounds small there.
 """
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from boed.arrays import Array
-from boed.estimators import GROUPED
+from boed.estimators import AUTO, FALLBACK, GROUPED
 from boed.estimators.base import Estimator, Size
 from boed.estimators.replicate import Job, Replicate
 from boed.evidence.experiment import Experiment
@@ -92,7 +93,7 @@ class Objective:
                 forecast < min([most_work, *(g.work for g in gauges if good(g))])
                 and estimator.runs(experiment, size) / 2 <= most_runs
             ):
-                if (gauge := self._measured(estimator, size, forecast)) is None:
+                if (gauge := self._measured(estimator, size, forecast, 4 * most_work if gauges else math.inf)) is None:
                     break
                 gauges.append(gauge)
                 larger = Size(size.n_outer, size.n_inner * (4 if gauge.gap > 0.2 else estimator.inner_step))
@@ -101,13 +102,18 @@ class Objective:
                     break
                 forecast = gauge.work * estimator.cost(experiment, larger) / estimator.cost(experiment, size)
                 size = larger
+        automatic = self.runner.settings.estimator == AUTO
+        if automatic and gauges and not experiment.targets.everything and min(g.gap for g in gauges) > 2:
+            # For targets, crossed bounds can be far below zero; a fitted posterior's never is.
+            size = FALLBACK.within(experiment, FALLBACK.first(experiment), most_runs)
+            gauges += [dataclasses.replace(g, gap=2) for g in [self._measured(FALLBACK, size, FALLBACK.cost(experiment, size))] if g]
         if gauges:
             self.gauge = min(gauges, key=lambda g: (not good(g), g.work if good(g) else min(g.gap, 2) - g.eig))
         return bool(gauges)
 
-    def _measured(self, estimator: Estimator, size: Size, forecast: float) -> Gauge | None:
+    def _measured(self, estimator: Estimator, size: Size, forecast: float, most_work: float = math.inf) -> Gauge | None:
         count = 2 if self.setup.slow else 4
-        jobs = [Job(self.reference, estimator, size, self.seed.spawn("gauge", k)) for k in range(count)]
+        jobs = [Job(self.reference, estimator, size, self.seed.spawn("gauge", k), most_work=most_work) for k in range(count)]
         replicates = tuple(result for result in self._run(jobs, 2 * count * forecast) if result)
         if len(replicates) < count:
             return None

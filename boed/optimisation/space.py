@@ -76,7 +76,7 @@ class Space:
         """A feasible point near this one, or None. `repair` allows the dearer search for one."""
         pinned = np.zeros(self.size, bool) if pinned is None else pinned
         point = self.conformed(point, pinned)
-        for move in (self._projected, self._stepped, self._projected) if repair else ():
+        for move in (self._projected, self._stepped, self._projected, self._kicked) if repair else ():
             if self.is_feasible(point):
                 return point
             point = move(point, pinned)
@@ -142,6 +142,18 @@ class Space:
             if best is None and 16 * (turn + 1) >= len(movable):
                 break
             point = point if best is None else best
+        return point
+
+    def _kicked(self, point: Point, pinned: Array) -> Point:
+        """An equality in whole numbers may need one value to step away, so that others can meet it."""
+        movable = np.flatnonzero(self.free & ~self.real & ~pinned)
+        if not 2 <= len(movable) <= 8 or not any(m.equal and m.violation for m in self.problem.margins(self.design(point))):
+            return point
+        for distance, sign, k in itertools.islice(itertools.product(range(1, 9), (1, -1), movable), 24):
+            alone = np.arange(self.size) == k
+            kicked = self.conformed(point + sign * distance * self.step * alone, pinned | alone)
+            if self.is_feasible(kicked := self._stepped(kicked, pinned | alone)):
+                return kicked
         return point
 
     def some_feasible(self, units: Array, wanted: int) -> list[Point]:

@@ -59,7 +59,7 @@ def open_gap(seen: Summary) -> float:
     """A cautious gap. Beyond a nat it says little of the effort needed, so it is compressed."""
     if seen.sides != "both":
         return 0.0
-    gap = seen.gap + standard_error(seen.uppers - seen.lowers)
+    gap = seen.gap + standard_error(seen.uppers - seen.lowers) / 2
     return gap if gap < 1 else min(1 + math.log(gap), 8)
 
 
@@ -83,6 +83,9 @@ def forecast(experiment: Experiment, seen: Summary, tolerance: float, multiplici
     if seen.dominated(tolerance) or seen.outer_size < 400:
         least = max(least, int(base * max(4 * seen.dominated(tolerance), 500 / seen.outer_size)))
     options, n_inner = [], seen.size.n_inner
+    # From a small pilot, Sobol points gain faster than the square-root law says.
+    sobol = len(seen.replicates) < count and seen.size.n_outer <= 512 and seen.se * t > tolerance
+    power = 1.7 if sobol else 2
     if seen.sides == "lower" and not experiment.setup.slow:  # no gap to judge by, and more only helps
         n_inner = max(n_inner, min(estimator.most_inner, 16 * estimator.first(experiment).n_inner))
     start = n_inner
@@ -90,13 +93,13 @@ def forecast(experiment: Experiment, seen: Summary, tolerance: float, multiplici
         shrink = n_inner / seen.size.n_inner
         spread, bias = t * _spread(seen, shrink), gap / shrink / 2
         room = max(_AIM * tolerance - bias, 0.25 * tolerance, bias / 4)
-        wanted = min(max(base * (spread / room) ** 2, base * t * seen.floor / room, least), 1e12)
+        wanted = min(max(base * (spread / room) ** power, base * t * seen.floor / room, least), 1e12)
         size = fitted_size(experiment, estimator, wanted, n_inner)
         while not allowance.covers(cost := needs(experiment, seen, size, count)) and size.n_outer > 2:
             size = fitted_size(experiment, estimator, wanted, n_inner, snug=True)
             wanted /= 1.2 if cost.work < 16 * allowance.work else 8
         share = base / (size.n_outer * size.rounds)
-        width = bias + max(spread * math.sqrt(share), t * seen.floor * share)
+        width = bias + max(spread * share ** (1 / power), t * seen.floor * share)
         if allowance.covers(cost):
             reaches = width <= 1.001 * _AIM * tolerance and size.n_outer * size.rounds >= least
             options.append(Forecast(estimator, size, cost, width, reaches))

@@ -114,7 +114,7 @@ class Summary:
         if self.values is not None and math.isfinite(value := float(self.values.mean())):
             return max(value, 0.0)
         lower = max(self.lower, 0.0)
-        return max(lower + min((self.upper - lower) / 2, max(2 * tolerance, 0.05 * lower)), 0.0)
+        return max(lower + min((self.upper - lower) / 2, max(2 * tolerance, 0.05 * lower)), 0.0) if self.gap < 1 else lower
 
     def dominated(self, tolerance: float) -> bool:
         """Whether a few draws decide the estimate."""

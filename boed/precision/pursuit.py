@@ -28,6 +28,7 @@ from boed.precision.interval import Summary
 
 _CHEAP = 1e8  # work too small for another estimator's pilot to save anything
 _WORTH_A_TRY = 1.5e9  # work below which a plan is run without a further pilot
+_HOPELESS = 1.0  # nats between the bounds
 _MOST_PILOTS, _MOST_FINALS = 14, 8
 
 
@@ -40,6 +41,7 @@ class Request:
     replicates: int
     stream: tuple[str, int]
     work: float
+    most_work: float = math.inf  # a pilot is given up if it proves far dearer than forecast
     start: int = 0  # above 0, these replicates are added to the standing final run
 
     @property
@@ -62,12 +64,13 @@ class Pursuit:
         self.replicates = final_replicates(experiment)
         self.untried = contenders(experiment, estimator)
         self.seen: dict[str, Summary] = {}
+        self.given_up: set[str] = set()  # estimators whose next step proved too dear
         self.piloted: dict[str, float] = {}
         self.by_stream: dict[tuple[str, int], Summary] = {}  # every final run
         self.final: Summary | None = None
         self.reason = "asked for"
         self.work, self.model_runs, self.pilots, self.finals = 0.0, 0, 0, 0
-        self.stopped = False
+        self.stopped = self.rescued = False
         self.stream = "final", 0  # of the standing final run
 
     @property
@@ -85,23 +88,37 @@ class Pursuit:
 
     def request(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
         """The next run to make, or None if there is no more to gain."""
-        if self.stopped or self.met(tolerance, multiplicity) or self.finals >= _MOST_FINALS:
+        if self.stopped or self.rescued or self.met(tolerance, multiplicity):
             return None
-        spendable = allowance.scaled(0.9)
-        if more := self._top_up(tolerance, multiplicity, spendable):
+        # A share is kept back, for overruns and for the last resort.
+        planned = self._planned(tolerance, multiplicity, allowance.scaled(0.9)) if self.finals < _MOST_FINALS else None
+        return planned or self._last_resort(allowance)
+
+    def _last_resort(self, allowance: Allowance) -> Request | None:
+        """Where the bounds stay far apart, a fitted posterior may still give a useful lower one."""
+        if not self.automatic or not self.experiment.has_density or not self.summary or self.summary.gap < _HOPELESS:
+            return None
+        count, experiment = len(self.summary.replicates), self.experiment
+        runs = min(allowance.model_runs, allowance.work / 2 / experiment.cost_per_run) / count
+        size = next((s for n in (4096, 2048, 512, 128) if FALLBACK.runs(experiment, s := Size(n // 2, n)) <= runs), None)
+        return size and Request(FALLBACK, size, count, ("last", 0), count * FALLBACK.cost(experiment, size))
+
+    def _planned(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
+        if more := self._top_up(tolerance, multiplicity, allowance):
             return more
-        options = [f for s in self.seen.values() if (f := forecast(self.experiment, s, tolerance, multiplicity, spendable))]
+        options = [f for n, s in self.seen.items() if n not in self.given_up and (f := forecast(self.experiment, s, tolerance, multiplicity, allowance))]
         # An estimator that keeps promising and failing loses its turn.
         best = min(options, key=lambda option: merit(self._with_sunk_work(option)), default=None)
-        if self.untried and (best or not self.seen) and (first := self._first_pilot(best, allowance)):
+        if self.untried and not self.final and (first := self._first_pilot(best, allowance)):
             return first
         if best is None or (self.final and not best.reaches and best.half_width > 0.8 * self.final.half_width(multiplicity)):
             return None
         if self.automatic:
             self.reason = self._explained(best, options)
-        return self._next_pilot(best, allowance) or Request(
-            best.estimator, best.size, self.replicates, ("final", self.finals), best.needs.work
-        )
+        pilot = self._next_pilot(best, allowance)
+        if pilot or (self.automatic and best.half_width > _HOPELESS / 2 and not self.experiment.setup.slow):
+            return pilot
+        return Request(best.estimator, best.size, self.replicates, ("final", self.finals), best.needs.work)
 
     def _top_up(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
         """After a near miss, more replicates of the same plan are cheaper than a new one."""
@@ -142,24 +159,26 @@ class Pursuit:
             return None
         if best and (best.needs.work < 4 * work if best.reaches else experiment.setup.slow and best.half_width < 0.3):
             return None
-        return Request(estimator, size, count, ("pilot", 0), work)
+        return Request(estimator, size, count, ("pilot", 0), work, max(allowance.work / 10, 2 * work) if self.seen else math.inf)
 
     def _next_pilot(self, plan: Forecast, allowance: Allowance) -> Request | None:
         """A step towards the plan, when that lies too far from what has been seen."""
         seen, experiment = self.seen[plan.estimator.name], self.experiment
         leap, gap = plan.size.n_inner / seen.size.n_inner, open_gap(seen)
-        small = plan.needs.work < _WORTH_A_TRY and gap < 0.3 and leap <= 16
+        small = plan.needs.work < (_WORTH_A_TRY if leap == 1 or gap > 0.02 else 2 * _CHEAP) and gap < 0.3 and leap <= 16
         near = plan.needs.work < 24 * seen.field("work").sum() and (leap == 1 or (leap <= 2 and gap < 0.1))
         if small or near or self.pilots >= _MOST_PILOTS:
             return None
         n_inner = min(plan.size.n_inner, seen.size.n_inner * (8 if plan.estimator.inner_step == 2 else plan.estimator.inner_step))
         before, wanted = seen.size.n_outer * seen.size.rounds, plan.size.n_outer * plan.size.rounds
+        if gap < 0.02 and wanted > 8 * before:  # a gap this small is mostly noise: measure it better first
+            leap, n_inner = 1, seen.size.n_inner
         outer = min(8 * before, max(wanted / 4, 2 * before)) if leap == 1 else min(2 * before, max(wanted / 8, before), wanted)
         size = fitted_size(experiment, plan.estimator, outer, n_inner)
         cost = needs(experiment, seen, size, self.replicates // 2)
         if not allowance.scaled(0.15).covers(cost):
             return None
-        return Request(plan.estimator, size, self.replicates // 2, ("pilot", self.pilots), cost.work)
+        return Request(plan.estimator, size, self.replicates // 2, ("pilot", self.pilots), cost.work, 0.3 * allowance.work)
 
     def _explained(self, best: Forecast, options: list[Forecast]) -> str:
         name, remarks = best.estimator.name, []
@@ -180,20 +199,32 @@ class Pursuit:
         """Take in a run, of which some replicates may have been cut short."""
         name = request.estimator.name
         work = sum(replicate.work for replicate in replicates)
+        complete = len(replicates) == request.replicates
+        if not complete and request.most_work < math.inf:
+            work, replicates = request.most_work, []
+            self.given_up.add(name)
+        else:
+            self.stopped |= not complete
         self.work += work
         self.model_runs += sum(replicate.model_runs for replicate in replicates)
         self.piloted[name] = self.piloted.get(name, 0) + work
         self.untried = [own for own in self.untried if own is not request.estimator]
         self.finals += request.final
         self.pilots += not request.final
-        complete = len(replicates) == request.replicates
-        self.stopped |= not complete
         if request.start and self.final:
             replicates = [*self.final.replicates, *replicates]
         if len(replicates) < 2:
             return
         summary = Summary(request.estimator, request.size, tuple(replicates))
         standing = self.summary
+        if request.stream[0] == "last" and standing:
+            self.rescued = True
+            if complete and summary.interval()[0] > standing.interval()[0]:
+                self.reason = f"no estimator closed the gap; the lower bound is {name}'s, the upper {standing.estimator.name}'s"
+                uppers = min(standing, summary, key=lambda own: own.interval()[1]).uppers
+                joined = (dataclasses.replace(r, upper=u, value=None) for r, u in zip(replicates, uppers, strict=True))
+                self.final = dataclasses.replace(summary, replicates=tuple(joined))
+            return
         if complete or standing is None or summary.half_width() < standing.half_width():
             self.seen[name] = summary
             # A later run replaces an earlier one, unless it is far worse: the gap had not closed.

@@ -19,7 +19,7 @@ from boed.formula.functions import FUNCTIONS, OPERATORS, check_size
 from boed.model.empirical import empirical_nodes
 from boed.model.graph import FUTURE, Model
 from boed.model.nodes import AnyLaw, Computed, Node, Observation, Parameter
-from boed.model.ode import FAILED, SOLUTION, Dose, Ode, OdeNode
+from boed.model.ode import FAILED, SOLUTION, Dose, Ode
 from boed.model.plugins import Imported, PluginLaw, ScipyPrior, UserFunction
 from boed.model.variables import Variable
 from boed.scenario.files import Folder
@@ -230,7 +230,7 @@ class Assembly:
             raise InputError("expected the name of the times to report", "ode.time")
         self.certain.append((parse(section.time), "ode.time", "the times"))
         ode = Ode(section.time, initial, rates, tuple(doses), self._moving_formulas(section.time, rates))
-        self.nodes[SOLUTION] = OdeNode("ode", ode.uses, ode.evaluate, ode=ode)
+        self.nodes[SOLUTION] = Computed("ode", ode.uses, ode.evaluate)
         for name in rates:
             self._claim(name, "ode.rates")
             self.nodes[name] = Computed("ode", frozenset([SOLUTION]), _State(name), FAILED)

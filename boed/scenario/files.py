@@ -4,11 +4,11 @@ import hashlib
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import charset_normalizer
+from bs4.dammit import UnicodeDammit
 
 from boed.errors import InputError
 
-_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # in turn, unless a byte-order mark says
 
 
 @dataclass
@@ -34,9 +34,9 @@ class Folder:
 
     def read_text(self, name: str | Path, limit: int) -> str:
         content = self.read_bytes(name, limit)
-        text = charset_normalizer.from_bytes(content, cp_isolation=_ENCODINGS, threshold=1).best()
-        if text is None or "\0" in str(text):
+        text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup if content else ""
+        if text is None or "\0" in text:
             raise InputError(
                 "not a text file; save it as text (a table as CSV) in UTF-8", file=str(self.locate(name))
             )
-        return str(text)
+        return text

@@ -1,0 +1,182 @@
+"""One statistical harness for every estimator, and the traps that give wrong intervals."""
+
+import dataclasses
+import math
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import boed
+from boed.estimators import ESTIMATORS, POOL
+from boed.estimators.base import Size
+from boed.estimators.replicate import Job, replicate
+from boed.evidence.bounds import Bounds
+from boed.evidence.pool import scan
+from boed.precision.interval import Summary
+from boed.sampling import Seed
+from support import bundled, experiment, gaussian_eig, known, line
+
+TWO = {"a": "normal(0, 1)", "b": "normal(0, 1)"}
+EXACT = {
+    "everything": (line(parameters=TWO, observations={"y": "normal([a, b] * x, 1)"}), {"x": 0.7}, math.log(1.49)),
+    "target": (line(parameters=TWO, observations={"y": "normal(a * x + b, 1)"}, goal={"targets": ["a"]}), {"x": 1}, math.log(1.5) / 2),
+    "future": (line(goal={"predict": "normal(slope, 1)"}), {"x": 1}, math.log(4 / 3) / 2),
+    "finite": (line(parameters={"p": "uniform(0, 1)"}, observations={"y": "bernoulli(p)"}), {"x": 1}, math.log(2) - 0.5),
+    "finite target": (
+        line(parameters={"p": "uniform(0, 1)", "q": "uniform(0, 1)"}, observations={"y": "bernoulli(p * q)"}, goal={"targets": ["p"]}),
+        {"x": 1},
+        stats.bernoulli(0.25).entropy() - 0.5,
+    ),
+}
+
+
+def summary(own, estimator, size, count=24):
+    return Summary(estimator, size, tuple(replicate(Job(own, estimator, size, Seed(1).spawn(k))) for k in range(count)))
+
+
+def faults(estimator):
+    """What an estimator gets wrong, against the claims that it makes for itself."""
+    found, tried = [], 0
+    for name, (problem, design, truth) in EXACT.items():
+        own = experiment(problem, design)
+        with problem.working():
+            if estimator.obstacle(own):
+                continue
+        tried += 1
+        seen = summary(own, estimator, Size(256, max(estimator.first(own).n_inner, 128)))
+        if seen.lower > truth + 4 * seen.errors[0] or seen.upper < truth - 4 * seen.errors[1]:
+            found.append(f"{name}: [{seen.lower}, {seen.upper}] does not bound {truth}")
+        error, noise = seen.eig(0.02) - truth, 4 * seen.se
+        allowed = {"up": (-noise, 0.1), "down": (-0.1, noise), "none": (-noise, noise)}.get(estimator.bias, (-0.1, 0.1))
+        if not allowed[0] <= error <= allowed[1]:
+            found.append(f"{name}: off by {error}")
+    return found if tried else ["it applies to nothing"]
+
+
+@pytest.mark.parametrize("name", ESTIMATORS)
+def test_every_estimator_keeps_its_claims(name):
+    assert faults(ESTIMATORS[name]) == []
+
+
+def test_a_broken_estimator_fails_the_harness():
+    def lower_twice(own, size, seed):
+        terms = POOL.terms(own, Size(size.n_outer, 8), seed)
+        return dataclasses.replace(terms, bounds=Bounds.exactly(terms.bounds.lower))
+
+    assert any("does not bound" in fault for fault in faults(dataclasses.replace(POOL, terms=lower_twice)))
+
+
+def test_a_registered_estimator_is_used_by_name(monkeypatch):
+    monkeypatch.setitem(ESTIMATORS, "mine", None)
+    del ESTIMATORS["mine"]
+    boed.register_estimator(dataclasses.replace(POOL, name="mine"))
+    assert boed.estimate(line(), {"x": 1}, estimator="mine").plan.estimator == "mine"
+    with pytest.raises(boed.InputError, match="already"):
+        boed.register_estimator(dataclasses.replace(POOL, name="nmc"))
+
+
+def test_nmc_is_biased_up_and_pce_down_on_pharmacokinetics():
+    own = experiment(bundled("pharmacokinetics"), "hourly")
+    up, down = (summary(own, ESTIMATORS[name], Size(128, 128), 8) for name in ("nmc", "pce"))
+    assert up.eig(0.02) - 5 * up.se > 3.773 > down.eig(0.02) + 5 * down.se
+
+
+def test_an_interval_claims_only_the_sides_that_are_bounded():
+    estimate = boed.estimate(line(), {"x": 2}, estimator="laplace")
+    assert estimate.eig == pytest.approx(math.log(5) / 2, abs=1e-4)
+    assert (estimate.interval, estimate.converged) == ((0, None), False)
+
+
+def test_an_estimator_that_does_not_apply_says_why():
+    with pytest.raises(boed.InputError, match="enumerate does not apply here: the outcomes are continuous"):
+        boed.estimate(line(), {"x": 1}, estimator="enumerate")
+
+
+def test_a_discrete_problem_is_summed_exactly():
+    problem = line(parameters={"fault": "bernoulli(0.001)"}, observations={"y": "bernoulli(0.01 + 0.9 * fault)"})
+    truth = stats.bernoulli(0.0109).entropy() - 0.999 * stats.bernoulli(0.01).entropy() - 0.001 * stats.bernoulli(0.91).entropy()
+    assert boed.estimate(problem, {"x": 1}).eig == pytest.approx(truth, abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    "observation",
+    [
+        "normal(exp(3 * slope) * x, 0.001 + 0.01 * exp(3 * slope))",  # too wide a range for float32
+        "normal(1e9 + slope * x / 100, 0.001)",
+        "normal(1e9 * slope, 1e-3)",  # too wide for float64
+        "poisson(maximum(slope, 0) * [x, 0])",  # zero rates
+        "uniform(slope - 0.01, slope + 0.01)",  # outcomes that no draw can give
+        "student_t(2, slope * [1, x], 0.1)",
+        "normal(slope * x, 1)",
+    ],
+)
+def test_the_kernel_agrees_with_a_plain_sum(observation):
+    own = experiment(line(observations={"y": observation}), {"x": 2})
+    with own.problem.working():
+        outer, pool = own.outer(Seed(0), 300), own.sample(Seed(1), 5000 if "uniform" not in observation else 64)
+        direct = own.scope(pool).distribution("y").log_prob(outer.given["y"]).reshape(-1, len(pool.state), 300).sum(axis=0)
+        weighted = direct + pool.log_weight - special.logsumexp(pool.log_weight)
+        sums = scan(own, pool, outer.given, moments=True)
+        expected = special.logsumexp(weighted, axis=0)
+        mean = np.where(direct > -np.inf, np.exp(weighted - expected) * direct, 0).sum(axis=0)
+        np.testing.assert_allclose(sums.log_evidence, expected, atol=1e-3, rtol=1e-9)
+        np.testing.assert_allclose(sums.mean_log_likelihood[expected > -np.inf], mean[expected > -np.inf], atol=2e-3, rtol=1e-7)
+
+
+def test_memory_does_not_grow_with_the_pairs():
+    own, peaks = experiment(bundled("pharmacokinetics"), "hourly"), []
+    for count in (4096, 16384):
+        tracemalloc.start()
+        replicate(Job(own, POOL, Size(count, count), Seed(0)))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peaks[1] < 4 * peaks[0]
+
+
+def test_a_proposal_that_misses_modes_shows_as_a_gap():
+    problem, answers = known("symmetric_modes")
+    seen = summary(experiment(problem, "even"), ESTIMATORS["adaptive"], Size(64, 32), 8)
+    assert seen.lower < answers["even"] < seen.upper
+    assert seen.gap > 1
+
+
+def test_the_lower_bound_holds_in_forty_dimensions():
+    problem = line(parameters={"w": {"prior": "normal(0, 1)", "size": 40}}, observations={"y": "normal(w * x, 1)"})
+    truth, seen = gaussian_eig(0.46 * np.eye(40)), summary(experiment(problem, {"x": 0.46}), POOL, Size(512, 512), 8)
+    assert seen.lower + 3 * seen.errors[0] < truth < seen.upper
+
+
+def test_sampling_from_the_prior_admits_defeat_past_log_m():
+    problem, answers = known("linear_informative")
+    estimate = boed.estimate(problem, "corners", estimator="pool", effort=0.005)
+    assert not estimate.converged
+    assert "nats apart" in estimate.warnings[0]
+    assert estimate.interval[0] < answers["corners"] < estimate.interval[1]
+    assert estimate.eig < answers["corners"]
+
+
+@pytest.mark.parametrize("goal", ["nuisance_reverses", "prediction"])
+def test_bounds_cross_for_a_goal_at_a_tiny_inner_size(goal):
+    problem, answers = known(goal)
+    for name, truth in answers.items():
+        seen = summary(experiment(problem, name), POOL, Size(256, 16), 8)
+        assert seen.lower - 3 * seen.errors[0] < truth < seen.upper + 3 * seen.errors[1]
+
+
+def test_annealing_brackets_a_known_evidence():
+    from boed.evidence.annealing import annealed
+    from boed.evidence.integrand import Integrand
+    from boed.evidence.proposals import Effort, Fitter
+
+    own = experiment(line(parameters={"w": {"prior": "normal(0, 1)", "size": 8}}, observations={"y": "normal(w * x, 1)"}), {"x": 2})
+    with own.problem.working():
+        outer, integrand, generator = own.outer(Seed(0), 128, widen=False), Integrand(own, True, False), Seed(1).generator()
+        fitter = Fitter(integrand, outer.given, 128, Effort(0, 8), generator)
+        poor = dataclasses.replace(fit := fitter.fit(), centre=0 * fit.centre)
+        truth = stats.norm.logpdf(outer.given["y"], 0, 5**0.5).sum(axis=(0, 1))
+        errors = [annealed(fitter, poor, steps, integrand.own_points(outer, generator)).log_weight - truth[:, None] for steps in (8, 512)]
+    short, long = ((error[:, 1:].mean(), error[:, 0].mean()) for error in errors)
+    assert short[0] < 4 * long[0] < 0 < 4 * long[1] < short[1]
+    assert special.logsumexp(errors[1][:, 1:]) - np.log(errors[1][:, 1:].size) == pytest.approx(0, abs=0.25)
