@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from boed import nested
-    from boed.api import check, compare, define, estimate, load, observe, rank, search, study
+    from boed.api import check, choose, compare, define, estimate, load, observe, rank, search, study
     from boed.errors import BoedError, InputError, RunError
     from boed.estimators import register_estimator
     from boed.estimators.base import Estimator, Size, Terms
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BoedError", "Bounds", "Comparison", "Estimate", "Estimator", "InputError", "Interrupted",
-    "Problem", "Ranking", "RunError", "Size", "Study", "Terms", "check", "compare", "define",
+    "Problem", "Ranking", "RunError", "Size", "Study", "Terms", "check", "choose", "compare", "define",
     "estimate", "load", "load_result", "nested", "observe", "rank", "register_estimator",
     "search", "study",
 ]  # fmt: skip

@@ -86,15 +86,25 @@ def search(problem: Problem, **options: Any) -> Ranking:
     """Search for the best design, then rank the finds beside the candidates on fresh draws."""
     problem, settings = _prepared(problem, options)
     with problem.working(), Runner(problem, settings) as runner:
-        space, seed = Space(problem), Seed(settings.seed).spawn("search")
-        starts = starting_points(space, seed)
-        setup = prepare(problem, space.design(starts[0]))
+        searcher = Searcher(problem, runner)
         for name, design in problem.candidates.items():  # a mistake in one should not wait for the search
-            Standing(Entry(name, "candidate", design), setup, settings.estimator)
-        finds, record = Searcher(setup, space, runner, seed).run(starts)
+            Standing(Entry(name, "candidate", design), searcher.search.setup, settings.estimator)
+        searcher.run()
+        finds, record = searcher.finalists(), searcher.record()
         names = (name for k in range(1, 10**6) if (name := f"search {k}") not in problem.candidates)
         entries = [Entry(name, "search", design) for design, name in zip(finds, names, strict=False)]
-        return _ranked(problem, entries + _candidates(problem), runner, record, space)
+        return _ranked(problem, entries + _candidates(problem), runner, record, searcher.space)
+
+
+def choose(problem: Problem, **options: Any) -> dict[str, Any]:
+    """The best design of a brief search, with no interval: for a loop that runs many times."""
+    problem, settings = _prepared(problem, {"effort": 0.1, **options})
+    with problem.working(), Runner(problem, settings) as runner:
+        searcher = Searcher(problem, runner)
+        searcher.run()
+        if runner.interrupted:
+            raise KeyboardInterrupt
+        return problem.plain(searcher.best)
 
 
 def compare(problem: Problem, design: Mapping[str, Any] | str | None = None, **options: Any) -> Comparison:

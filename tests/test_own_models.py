@@ -176,7 +176,7 @@ def test_data_far_from_the_prior_and_data_from_an_ode(tmp_path):
 def test_choose_observe_and_update():
     problem, generator = bundled("psychometric"), np.random.default_rng(0)
     for _ in range(6):
-        design = boed.search(problem, tolerance=0.02, effort=0.1).best.design
+        design = boed.choose(problem)
         problem = boed.observe(problem, design, {"correct": generator.random() < (0.97 if design["x"] > -1 else 0.5)})
     assert len(problem.data.rows) == 6
     repeated = line(observations={"y": {"distribution": "normal(slope, 1)", "repeats": "x"}})

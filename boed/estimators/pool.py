@@ -25,11 +25,8 @@ class Pools:
     def __init__(self, experiment: Experiment, size: Size, seed: Seed) -> None:
         self.experiment, self.size, self.seed = experiment, size, seed
         self.exact = not experiment.model.dimension
-        self.source = experiment.sample(seed.spawn("outer"), max(size.n_outer, size.n_inner))
-        if self.exact:
-            self.own = experiment.every_state()
-        else:
-            self.own = self.source if size.n_inner >= size.n_outer else self.source.rows(slice(size.n_inner))
+        self.source = experiment.sample(seed.spawn("outer"), size.n_outer if self.exact else size.n_inner)
+        self.own = experiment.every_state() if self.exact else self.source
 
     @property
     def fresh(self) -> Draws:
@@ -41,7 +38,7 @@ class Pools:
 
     def outer(self, widen_noise: bool = True) -> Outer:
         count = self.size.n_outer
-        members = np.arange(count) if self.exact else np.arange(count) % self.size.n_inner
+        members = np.arange(count) % len(self.source.state)
         draws = self.source.rows(members).transposed()
         return self.experiment.simulate(draws, self.noise, self.seed, widen_noise)
 
@@ -92,7 +89,8 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
 
 def runs(experiment: Experiment, size: Size) -> float:
     sets = 0 if experiment.targets.separable else 2 * size.n_outer * nuisance_draws(size)
-    outer = size.n_outer * (not experiment.per_draw)  # calls for the pool's members are remembered
+    # A member's calls of a function are remembered, and its fit to the data is known.
+    outer = size.n_outer * (not experiment.per_draw) * experiment.run_cost / experiment.cost_per_run
     return 2 * size.n_inner * bool(experiment.model.dimension) + outer + sets + 1
 
 
@@ -104,6 +102,7 @@ def overhead(experiment: Experiment, size: Size) -> float:
 def most_outer(experiment: Experiment, n_inner: int) -> int:
     """More outcomes than draws only pay where outcomes are much cheaper than draws."""
     cheap = experiment.setup.slow and experiment.per_draw and experiment.targets.separable
+    cheap |= experiment.data_cost > 30 * experiment.run_cost and experiment.targets.separable
     return 2**16 if not experiment.model.dimension else min(n_inner * (8 if cheap else 2), 2**16)
 
 

@@ -8,9 +8,11 @@ import numpy as np
 
 from boed import sampling
 from boed.errors import InputError
-from boed.evidence.setup import SLOW_RUN, Setup
+from boed.evidence.setup import SLOW_RUN
 from boed.evidence.meter import OutOfTime
 from boed.execution.runner import Runner
+from boed.evidence.preparation import prepare
+from boed.model.problem import Problem
 from boed.model.variables import Design
 from boed.optimisation.ascent import ascend, can_ascend, movable
 from boed.optimisation.bayes import bayes
@@ -41,15 +43,21 @@ def starting_points(space: Space, seed: Seed) -> list[Point]:
 
 
 class Searcher:
-    def __init__(self, setup: Setup, space: Space, runner: Runner, seed: Seed) -> None:
-        self.search = Search(setup, space, runner, seed)
+    def __init__(self, problem: Problem, runner: Runner) -> None:
+        space, seed = Space(problem), Seed(runner.settings.seed).spawn("search")
+        self.starts = starting_points(space, seed)
+        self.search = Search(prepare(problem, space.design(self.starts[0])), space, runner, seed)
         self.space, self.method = space, runner.settings.search
         self.stages: list[tuple[str, int, Point, float]] = []
         self.ranked: list[Point] = []
         self.polished: Point | None = None
 
-    def run(self, starts: list[Point]) -> tuple[list[Design], SearchRecord]:
-        search, began = self.search, time.time()
+    @property
+    def best(self) -> Design:
+        return self.space.design(self.space.tidy(self.search.best if self.polished is None else self.polished))
+
+    def run(self) -> None:
+        search, starts = self.search, self.starts
         search.best = starts[0]
         if search.setup.slow:
             search.runner.tell_slow("The search", search.budget / SLOW_RUN, search.setup)
@@ -65,7 +73,6 @@ class Searcher:
         except OutOfTime:
             pass
         search.runner.tell("Searching", 100, 100)
-        return self._finalists(), self._record(time.time() - began)
 
     def _stage(self, name: str, work: Callable[[], object], gap: float | None = None) -> None:
         search = self.search
@@ -145,7 +152,7 @@ class Searcher:
         # The polished design always goes on: the ranking judges it on far more draws.
         self.polished = holder
 
-    def _finalists(self) -> list[Design]:
+    def finalists(self) -> list[Design]:
         space, search = self.space, self.search
         feasible = (d for d in space.problem.candidates.values() if all(d[v.name].shape == v.shape for v in space.variables))
         known = {space.point(design).tobytes() for design in feasible if not space.problem.breaks(design)}
@@ -169,7 +176,7 @@ class Searcher:
         rows = objective.scores([self.space.design(point) for point in points], level)
         return {point.tobytes(): float(row.mean()) for point, row in zip(points, rows, strict=True)}
 
-    def _record(self, seconds: float) -> SearchRecord:
+    def record(self) -> SearchRecord:
         search, problem = self.search, self.space.problem
         gauge = getattr(search.objective, "gauge", None)
         tried = []
@@ -184,7 +191,7 @@ class Searcher:
             method=self.method,
             objective=f"{gauge.estimator.name} with {gauge.size.n_inner} inner draws" if gauge else "none",
             evaluations=search.evaluations,
-            seconds=seconds,
+            seconds=time.time() - search.start,
             stages=[Stage(name=name, evaluations=count, best=finite(scores.get(point.tobytes(), own))) for name, count, point, own in self.stages],
             trace=[(at, score) for at, point, own in steps if np.isfinite(score := scores.get(point.tobytes(), own))],
             on_bounds=[],

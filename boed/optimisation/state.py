@@ -45,8 +45,9 @@ class Search:
     def make_room(self, count: int) -> None:
         """Raise the budget, within reason, so that this many designs can all be raced."""
         if not self.setup.slow:
-            most = self.runner.settings.effort * 60e9 / self.setup.excess
-            self.budget = max(self.budget, min(7 * count * self.objective.gauge.work, most))
+            effort = self.runner.settings.effort
+            most = effort * 60e9 / self.setup.excess
+            self.budget = max(self.budget, min(max(7 * effort, 2.5) * count * self.objective.gauge.work, most))
 
     @property
     def progress(self) -> float:
