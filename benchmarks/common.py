@@ -32,7 +32,10 @@ def timed(work: Callable[[], T]) -> tuple[T, float]:
 def _measured(work: Callable[[], T]) -> tuple[T, float]:
     result = work()
     loky.get_reusable_executor().shutdown()
-    peaks = (resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peaks = (
+        resource.getrusage(who).ru_maxrss
+        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
     return result, max(peaks) / 1024
 
 
@@ -43,7 +46,12 @@ def isolated(work: Callable[[], T]) -> tuple[T, float]:
 
 
 def row(*cells: object) -> None:
-    print("| " + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True)
+    print(
+        "| "
+        + " | ".join(f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in cells)
+        + " |",
+        flush=True,
+    )
 
 
 def heading(*names: str) -> None:

@@ -16,11 +16,16 @@ _ROUNDING = 1e-5  # of the true values
 def _trial(task: tuple[Path, dict[str, float], int]) -> list[tuple[bool, bool, bool, float]]:
     path, answers, seed = task
     data = path.with_suffix(".data.csv")
-    result, found = boed.rank(boed.load(path, data=data if data.exists() else None), seed=seed, workers=1), []
+    result, found = (
+        boed.rank(boed.load(path, data=data if data.exists() else None), seed=seed, workers=1),
+        [],
+    )
     for own in result:
         low, high = own.interval[0], math.inf if own.interval[1] is None else own.interval[1]
         miss = max(low - answers[own.name], answers[own.name] - high) - _ROUNDING
-        found.append((miss <= 0, own.converged, own.converged and miss > high - low, result.seconds))
+        found.append(
+            (miss <= 0, own.converged, own.converged and miss > high - low, result.seconds)
+        )
     return found
 
 
@@ -33,7 +38,10 @@ def main(only: list[str], seeds: int = 40) -> None:
     heading("Scenario", "Intervals", "Held", "Converged", "Far off", "Median seconds, one core")
     everything = []
     with loky.ProcessPoolExecutor(env={"OPENBLAS_NUM_THREADS": "1"}) as executor:
-        trials = {name: executor.map(_trial, [(*cases[name], seed) for seed in range(1, seeds + 1)]) for name in selected(cases, only)}
+        trials = {
+            name: executor.map(_trial, [(*cases[name], seed) for seed in range(1, seeds + 1)])
+            for name in selected(cases, only)
+        }
         for name, results in trials.items():
             everything += (found := [interval for result in results for interval in result])
             _report(name, found)
@@ -42,4 +50,11 @@ def main(only: list[str], seeds: int = 40) -> None:
 
 def _report(name: str, found: list[tuple[bool, bool, bool, float]]) -> None:
     held, converged, far, seconds = np.array(found).T
-    row(name, len(found), f"{held.mean():.1%}", f"{converged.mean():.1%}", int(far.sum()), float(np.median(seconds)))
+    row(
+        name,
+        len(found),
+        f"{held.mean():.1%}",
+        f"{converged.mean():.1%}",
+        int(far.sum()),
+        float(np.median(seconds)),
+    )

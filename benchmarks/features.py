@@ -24,7 +24,11 @@ _FAMILIES = [
 def growth(readings: int = 12, **changes: Any) -> boed.Problem:
     """Gompertz growth, which nothing was tuned on."""
     scenario = {
-        "parameters": {"top": "lognormal(2, 0.3)", "lag": "gamma(9, rate=3)", "speed": "uniform(0.3, 1)"},
+        "parameters": {
+            "top": "lognormal(2, 0.3)",
+            "lag": "gamma(9, rate=3)",
+            "speed": "uniform(0.3, 1)",
+        },
         "design": {"t": {"low": 0, "high": 12, "size": readings}},
         "model": {"mu": "0.2 + top * exp(-exp(-speed * (t - lag)))"},
         "observations": {"y": _FAMILIES[0]},
@@ -63,35 +67,62 @@ def _with_data(rows: int) -> boed.Ranking:
     t = np.random.default_rng(0).uniform(0, 12, rows)
     y = np.random.default_rng(1).normal(_curve(7, 3, 0.6, t), 0.3)
     with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(path := Path(folder, "data.csv"), np.column_stack([t, y]), delimiter=",", header="t,y", comments="")
+        np.savetxt(
+            path := Path(folder, "data.csv"),
+            np.column_stack([t, y]),
+            delimiter=",",
+            header="t,y",
+            comments="",
+        )
         return boed.rank(growth(), data=path)
 
 
 def _with_draws(rows: int) -> boed.Ranking:
-    draws = np.exp(np.random.default_rng(0).multivariate_normal([2, 1, -0.5], 0.02 * (np.eye(3) + 1), rows))
+    draws = np.exp(
+        np.random.default_rng(0).multivariate_normal([2, 1, -0.5], 0.02 * (np.eye(3) + 1), rows)
+    )
     with tempfile.TemporaryDirectory() as folder:
-        np.savetxt(path := Path(folder, "fit.csv"), draws, delimiter=",", header="top,lag,speed", comments="")
+        np.savetxt(
+            path := Path(folder, "fit.csv"),
+            draws,
+            delimiter=",",
+            header="top,lag,speed",
+            comments="",
+        )
         return boed.rank(growth(parameters={}, prior={"draws": str(path)}))
 
 
 def _candidates(count: int) -> boed.Ranking:
-    return boed.rank(growth(4), [{"t": t} for t in np.random.default_rng(0).uniform(0, 12, (count, 4))])
+    return boed.rank(
+        growth(4), [{"t": t} for t in np.random.default_rng(0).uniform(0, 12, (count, 4))]
+    )
 
 
 def _ranked(**changes: Any) -> boed.Ranking:
     return boed.rank(growth(**changes))
 
 
-_ODE = {"time": "t", "initial": {"size": "top * exp(-exp(speed * lag / 3))"}, "rates": {"size": "speed * size * (1 - size / top)"}}
+_ODE = {
+    "time": "t",
+    "initial": {"size": "top * exp(-exp(speed * lag / 3))"},
+    "rates": {"size": "speed * size * (1 - size / top)"},
+}
 
 PYTHON: dict[str, Callable[[], boed.Ranking]] = {
-    **{f"family: {text.split('(')[0]}": partial(_ranked, observations={"y": text}) for text in _FAMILIES},
+    **{
+        f"family: {text.split('(')[0]}": partial(_ranked, observations={"y": text})
+        for text in _FAMILIES
+    },
     "goal: a parameter": partial(_ranked, goal={"targets": ["lag"]}),
     "goal: a formula": partial(_ranked, goal={"targets": ["top * speed"]}),
     "goal: a yes or no": partial(_ranked, goal={"targets": ["lag > 3"]}),
-    "goal: a prediction": partial(_ranked, goal={"predict": "normal(top * exp(-exp(-speed * (20 - lag))), 0.1)"}),
+    "goal: a prediction": partial(
+        _ranked, goal={"predict": "normal(top * exp(-exp(-speed * (20 - lag))), 0.1)"}
+    ),
     "model: ODE": partial(_ranked, ode=_ODE, model={"mu": "size"}),
-    "model: function, by draw": partial(_ranked, functions={"curve": _curve}, model={"mu": "curve(top, lag, speed, t)"}),
+    "model: function, by draw": partial(
+        _ranked, functions={"curve": _curve}, model={"mu": "curve(top, lag, speed, t)"}
+    ),
     "model: likelihood": partial(_ranked, observations={}, likelihood=_Likelihood),
     **{f"size: {n} readings": partial(_ranked, readings=n) for n in (15, 150)},
     **{f"size: {n} parameters": partial(_regression, n) for n in (3, 30)},
@@ -107,7 +138,11 @@ COMMANDS = {
     "boed check": ["check", "scenarios/nonlinear.toml"],
     "boed rank, small, no report": ["rank", "scenarios/nonlinear.toml", "--no-report"],
     "boed rank, small": ["rank", "scenarios/nonlinear.toml"],
-    "boed run pharmacokinetics, no report": ["run", "scenarios/pharmacokinetics.toml", "--no-report"],
+    "boed run pharmacokinetics, no report": [
+        "run",
+        "scenarios/pharmacokinetics.toml",
+        "--no-report",
+    ],
     "boed run pharmacokinetics": ["run", "scenarios/pharmacokinetics.toml"],
     "boed compare pharmacokinetics": ["compare", "scenarios/pharmacokinetics.toml"],
     "boed study": ["study"],
@@ -115,7 +150,7 @@ COMMANDS = {
 
 
 def _summary(case: Callable[[], boed.Ranking]) -> tuple[float, str, bool]:
-    boed.rank  # noqa: B018  (imports are timed with the commands)
+    boed.rank
     result, seconds = timed(case)
     return seconds, result.best.plan.estimator, all(own.converged for own in result)
 
@@ -129,7 +164,9 @@ def _loop(rounds: int, chosen: bool, seed: int) -> tuple[list[float], float]:
         chance = 0.5 + 0.47 * (1 - np.exp(-(10 ** (3.5 * (x + 1.2)))))
         problem = boed.observe(problem, {"x": x}, {"correct": generator.random() < chance})
         times.append(time.perf_counter() - start)
-    low, _, high = next(value.quantiles for value in boed.check(problem).values if value.name == "alpha")
+    low, _, high = next(
+        value.quantiles for value in boed.check(problem).values if value.name == "alpha"
+    )
     return times, high - low
 
 
@@ -156,12 +193,31 @@ def main(only: list[str], seeds: int = 1) -> None:
     heading("Command", "Seconds")
     for name in selected(COMMANDS, only):
         with tempfile.TemporaryDirectory() as out:
-            command = [sys.executable, "-m", "boed", *COMMANDS[name], *["--out", out] * (COMMANDS[name][0] not in ("--help", "check"))]
-            row(name, timed(partial(subprocess.run, command, cwd=ROOT, capture_output=True, check=True))[1])
+            command = [
+                sys.executable,
+                "-m",
+                "boed",
+                *COMMANDS[name],
+                *["--out", out] * (COMMANDS[name][0] not in ("--help", "check")),
+            ]
+            row(
+                name,
+                timed(partial(subprocess.run, command, cwd=ROOT, capture_output=True, check=True))[
+                    1
+                ],
+            )
     if selected(["loop"], only):
-        heading("200 psychometric trials", "Median seconds a round", "Width of the threshold's 90% range")
+        heading(
+            "200 psychometric trials",
+            "Median seconds a round",
+            "Width of the threshold's 90% range",
+        )
         for chosen, count in ((True, seeds), (False, 5)):
             runs = [_loop(200, chosen, seed) for seed in range(count)]
-            row("chosen" if chosen else "random", float(np.median([t for t, _ in runs])), ", ".join(f"{w:.3f}" for _, w in runs))
+            row(
+                "chosen" if chosen else "random",
+                float(np.median([t for t, _ in runs])),
+                ", ".join(f"{w:.3f}" for _, w in runs),
+            )
     if selected(["workers"], only):
         _workers()

@@ -34,12 +34,16 @@ class Reached:
     setting: str
 
 
-def first_to_reach(ladder: Iterable[tuple[str, Callable[[int], float]]], truth: float, repeats: int) -> Reached:
+def first_to_reach(
+    ladder: Iterable[tuple[str, Callable[[int], float]]], truth: float, repeats: int
+) -> Reached:
     """The cheapest setting whose measured error is small enough, or else the last."""
     for setting, estimate in ladder:
         estimate(10**6)
         values, seconds = np.array([timed(partial(estimate, seed)) for seed in range(repeats)]).T
-        reached = Reached(float(np.median(seconds)), math.sqrt(np.square(values - truth).mean()), setting)
+        reached = Reached(
+            float(np.median(seconds)), math.sqrt(np.square(values - truth).mean()), setting
+        )
         if reached.rmse <= ERROR:
             break
     return reached
@@ -49,10 +53,16 @@ def _boed(scenario: dict, design: dict, truth: float) -> Reached:
     def estimate(tolerance: float, seed: int) -> float:
         return boed.estimate(boed.define(**scenario), design, tolerance=tolerance, seed=seed).eig
 
-    return first_to_reach(((f"tolerance={t}", partial(estimate, t)) for t in (0.08, 0.05, 0.035, 0.025, 0.015)), truth, 40)
+    return first_to_reach(
+        ((f"tolerance={t}", partial(estimate, t)) for t in (0.08, 0.05, 0.035, 0.025, 0.015)),
+        truth,
+        40,
+    )
 
 
-def _planned(batch: Callable[[int, int], float], truth: float, probe: int, shapes: list[int]) -> Reached:
+def _planned(
+    batch: Callable[[int, int], float], truth: float, probe: int, shapes: list[int]
+) -> Reached:
     """For a plain nested estimator, whose error is too dear to measure by repetition.
 
     Its variance and its bias are measured at `probe` inner draws, and the bias is taken to fall
@@ -64,9 +74,17 @@ def _planned(batch: Callable[[int, int], float], truth: float, probe: int, shape
     bias, variance = np.mean(values) - truth, count * np.var(values, ddof=1)
     n_inner = max(math.ceil(probe * bias / (ERROR / math.sqrt(3))), 1)
     n_outer = variance / (ERROR**2 - (probe * bias / n_inner) ** 2)
-    best = min(shapes, key=lambda n: min(timed(partial(batch, n, n_inner))[1] for _ in range(5)) / n)
-    value, seconds = timed(lambda: np.mean([batch(best, n_inner) for _ in range(math.ceil(n_outer / best))]))
-    return Reached(seconds, ERROR, f"N={n_outer:.0f}, M={n_inner} in batches of {best}; error forecast, this run's was {value - truth:+.3f}")
+    best = min(
+        shapes, key=lambda n: min(timed(partial(batch, n, n_inner))[1] for _ in range(5)) / n
+    )
+    value, seconds = timed(
+        lambda: np.mean([batch(best, n_inner) for _ in range(math.ceil(n_outer / best))])
+    )
+    return Reached(
+        seconds,
+        ERROR,
+        f"N={n_outer:.0f}, M={n_inner} in batches of {best}; error forecast, this run's was {value - truth:+.3f}",
+    )
 
 
 def _nmc(case: rivals.Case, truth: float) -> Reached:
@@ -79,22 +97,45 @@ def _vnmc(case: rivals.Case, truth: float) -> Reached:
     for steps in (150, 600):
         batch, training = timed(partial(rivals.pyro_vnmc, case, steps))
         own = _planned(batch, truth, 4, [64, 256, 1024])
-        options.append(Reached(own.seconds + training, ERROR, f"{steps} training steps ({training:.1f} s); {own.setting}"))
+        options.append(
+            Reached(
+                own.seconds + training,
+                ERROR,
+                f"{steps} training steps ({training:.1f} s); {own.setting}",
+            )
+        )
     return min(options, key=lambda own: own.seconds)
 
 
 def _pyapprox(case: rivals.Case, truth: float) -> Reached:
-    sizes = sorted(((2**a, 2**b) for a in range(7, 15) for b in range(6, 15) if -3 <= a - b <= 3 and a + b <= 26), key=math.prod)
-    return first_to_reach(((f"N={n}, M={m}", partial(rivals.pyapprox, case, n, m)) for n, m in sizes), truth, 12)
+    sizes = sorted(
+        (
+            (2**a, 2**b)
+            for a in range(7, 15)
+            for b in range(6, 15)
+            if -3 <= a - b <= 3 and a + b <= 26
+        ),
+        key=math.prod,
+    )
+    return first_to_reach(
+        ((f"N={n}, M={m}", partial(rivals.pyapprox, case, n, m)) for n, m in sizes), truth, 12
+    )
 
 
 def _bayesdesign(case: rivals.Case, truth: float) -> Reached:
     """Two settings in a row must be accurate, or a coarse grid could pass by luck."""
-    ladder = [(p, f) for p in range(6, 400) if (f := round(case.grid_ratio * p)) ** len(case.design) * p**case.dimension <= 1.5e8]
+    ladder = [
+        (p, f)
+        for p in range(6, 400)
+        if (f := round(case.grid_ratio * p)) ** len(case.design) * p**case.dimension <= 1e8
+    ]
     found = []
     for points, features in ladder[:: max(len(ladder) // 30, 1)]:
         estimate = rivals.bayesdesign(case, points, features)
-        found.append(first_to_reach([(f"{points} points a parameter, {features} a reading", estimate)], truth, 2))
+        both = first_to_reach(
+            [(f"{points} points a parameter, {features} a reading", estimate)], truth, 2
+        )
+        found.append(Reached(both.seconds / 2, both.rmse, both.setting))
         if len(found) > 1 and max(own.rmse for own in found[-2:]) <= ERROR:
             return found[-2]
     return found[-1]
@@ -102,17 +143,40 @@ def _bayesdesign(case: rivals.Case, truth: float) -> Reached:
 
 def _pharmacokinetics(times: list[float], noise: str | None = None) -> tuple[dict, dict]:
     scenario = sections("pharmacokinetics") | {"candidates": {}, "variants": {}}
-    return scenario | ({"observations": {"y": f"normal(conc, {noise})"}} if noise else {}), {"t": times}
+    return scenario | ({"observations": {"y": f"normal(conc, {noise})"}} if noise else {}), {
+        "t": times
+    }
 
 
 # The scenario and design; the true value, if one is published; the peers' model; the peers.
 PROBLEMS = {
     "15 samples": (*_pharmacokinetics(HOURS), 3.773, rivals.pharmacokinetics(HOURS), [_nmc, _vnmc]),
-    "15 samples, constant noise": (*_pharmacokinetics(HOURS, "1"), 3.927, rivals.pharmacokinetics(HOURS, 1.0), [_pyapprox]),
-    "3 samples": (*_pharmacokinetics([0.5, 5, 20]), None, rivals.pharmacokinetics([0.5, 5, 20]), [_bayesdesign, _nmc]),
-    "nonlinear scalar": (sections("nonlinear"), {"d": 1}, 3.3773, rivals.NONLINEAR, [_pyapprox, _bayesdesign, _nmc]),
+    "15 samples, constant noise": (
+        *_pharmacokinetics(HOURS, "1"),
+        3.927,
+        rivals.pharmacokinetics(HOURS, 1.0),
+        [_pyapprox],
+    ),
+    "3 samples": (
+        *_pharmacokinetics([0.5, 5, 20]),
+        None,
+        rivals.pharmacokinetics([0.5, 5, 20]),
+        [_bayesdesign, _nmc],
+    ),
+    "nonlinear scalar": (
+        sections("nonlinear"),
+        {"d": 1},
+        3.3773,
+        rivals.NONLINEAR,
+        [_pyapprox, _bayesdesign, _nmc],
+    ),
 }
-NAMES = {_nmc: "Pyro nmc_eig", _vnmc: "Pyro vnmc_eig", _pyapprox: "PyApprox", _bayesdesign: "bayesdesign"}
+NAMES = {
+    _nmc: "Pyro nmc_eig",
+    _vnmc: "Pyro vnmc_eig",
+    _pyapprox: "PyApprox",
+    _bayesdesign: "bayesdesign",
+}
 
 
 def _own_pairs() -> float:
@@ -121,7 +185,16 @@ def _own_pairs() -> float:
         design = problem.candidates["hourly"]
         experiment = Experiment(prepare(problem, design), design)
         seconds = [
-            timed(partial(runner.replicates, [Job(experiment, POOL, Size(4096, 4096), Seed(turn).spawn(k)) for k in range(4)], 1e8))[1]
+            timed(
+                partial(
+                    runner.replicates,
+                    [
+                        Job(experiment, POOL, Size(4096, 4096), Seed(turn).spawn(k))
+                        for k in range(4)
+                    ],
+                    1e8,
+                )
+            )[1]
             for turn in range(7)
         ]
     return 1e9 * float(np.median(seconds)) / (4 * 2 * 4096**2)  # each replicate scores two pools
@@ -139,7 +212,12 @@ def main(only: list[str], seeds: int = 0) -> None:
         row("boed pool, N = M = 4,096", own, round(memory), "")
         for shape in ((4096, 4096, 3), (16, 4096, 60), (128, 512, 60), (8, 16384, 60)):
             peer, memory = isolated(partial(_pyro_pairs, *shape))
-            row(f"Pyro nmc_eig, N = {shape[0]:,}, M = {shape[1]:,}", peer, round(memory), round(peer / own))
+            row(
+                f"Pyro nmc_eig, N = {shape[0]:,}, M = {shape[1]:,}",
+                peer,
+                round(memory),
+                round(peer / own),
+            )
     heading("Problem", "Tool", "Seconds", "RMSE", "Peak MB", "Times slower", "Setting")
     for name in selected(PROBLEMS, only):
         scenario, design, truth, case, peers = PROBLEMS[name]
@@ -149,4 +227,12 @@ def main(only: list[str], seeds: int = 0) -> None:
         for peer in peers:
             reached, memory = isolated(partial(peer, case, truth))
             ratio = f"{'over ' * (reached.rmse > ERROR)}{reached.seconds / own.seconds:.3g}"
-            row(name, NAMES[peer], reached.seconds, reached.rmse, round(memory), ratio, reached.setting)
+            row(
+                name,
+                NAMES[peer],
+                reached.seconds,
+                reached.rmse,
+                round(memory),
+                ratio,
+                reached.setting,
+            )

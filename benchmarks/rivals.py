@@ -26,15 +26,33 @@ class Case:
 
 
 def _concentration(xp: Any, z: list[Any], t: Any) -> Any:
-    ka, ke, volume = (median * xp.exp(0.05**0.5 * own) for median, own in zip((1, 0.1, 20), z, strict=True))
+    ka, ke, volume = (
+        median * xp.exp(0.05**0.5 * own) for median, own in zip((1, 0.1, 20), z, strict=True)
+    )
     return 400 / volume * ka / (ka - ke) * (xp.exp(-ke * t) - xp.exp(-ka * t))
 
 
 def pharmacokinetics(times: list[float], sd: float | None = None) -> Case:
-    return Case(3, False, times, _concentration, lambda mean: sd or (0.01 * mean**2 + 0.1) ** 0.5, 512 if len(times) > 3 else 128, 1.5)
+    return Case(
+        3,
+        False,
+        times,
+        _concentration,
+        lambda mean: sd or (0.01 * mean**2 + 0.1) ** 0.5,
+        512 if len(times) > 3 else 128,
+        1.5,
+    )
 
 
-NONLINEAR = Case(1, True, [1.0], lambda xp, z, d: z[0] ** 3 * d**2 + z[0] * xp.exp(-abs(0.2 - d)), lambda mean: 0.01, 256, 1.5)
+NONLINEAR = Case(
+    1,
+    True,
+    [1.0],
+    lambda xp, z, d: z[0] ** 3 * d**2 + z[0] * xp.exp(-abs(0.2 - d)),
+    lambda mean: 0.01,
+    256,
+    1.5,
+)
 
 
 def _pyro_model(case: Case) -> Callable[[Any], Any]:
@@ -44,7 +62,9 @@ def _pyro_model(case: Case) -> Callable[[Any], Any]:
 
     pyro.enable_validation(False)
     zeros = torch.zeros(case.dimension)
-    prior = (distributions.Uniform if case.uniform else distributions.Normal)(zeros, zeros + 1).to_event(1)
+    prior = (distributions.Uniform if case.uniform else distributions.Normal)(
+        zeros, zeros + 1
+    ).to_event(1)
 
     def model(design: Any) -> Any:
         with pyro.plate_stack("draws", design.shape[:-1]):
@@ -59,7 +79,16 @@ def pyro_nmc(case: Case, n_outer: int, n_inner: int) -> float:
     from pyro.contrib.oed.eig import nmc_eig
 
     with torch.no_grad():
-        return float(nmc_eig(_pyro_model(case), torch.tensor(case.design).float(), ["y"], ["z"], N=n_outer, M=n_inner))
+        return float(
+            nmc_eig(
+                _pyro_model(case),
+                torch.tensor(case.design).float(),
+                ["y"],
+                ["z"],
+                N=n_outer,
+                M=n_inner,
+            )
+        )
 
 
 def pyro_vnmc(case: Case, steps: int) -> Callable[[int, int], float]:
@@ -83,17 +112,28 @@ def pyro_vnmc(case: Case, steps: int) -> Callable[[int, int], float]:
     def guide(readings: dict, design: Any, *labels: Any) -> None:
         own = features(readings["y"][:1])
         mean = own @ weights.float() + own @ pyro.param("shift", 0 * weights.float()) @ root.T / 4
-        shape = pyro.param("shape", torch.eye(case.dimension), constraint=distributions.constraints.lower_cholesky)
+        shape = pyro.param(
+            "shape", torch.eye(case.dimension), constraint=distributions.constraints.lower_cholesky
+        )
         size = (own @ pyro.param("size", torch.zeros(own.shape[-1], 1)) / 4).exp()
-        noise = distributions.MultivariateNormal(torch.zeros(case.dimension), scale_tril=root @ shape).expand(design.shape[:-1])
-        pyro.sample("z", distributions.TransformedDistribution(noise, distributions.transforms.AffineTransform(mean, size, event_dim=1)))
+        noise = distributions.MultivariateNormal(
+            torch.zeros(case.dimension), scale_tril=root @ shape
+        ).expand(design.shape[:-1])
+        pyro.sample(
+            "z",
+            distributions.TransformedDistribution(
+                noise, distributions.transforms.AffineTransform(mean, size, event_dim=1)
+            ),
+        )
 
     optimiser = pyro.optim.Adam({"lr": 0.01})
     vnmc_eig(model, design, ["y"], ["z"], (128, 1), steps, guide, optimiser)
 
     def batch(n_outer: int, n_inner: int) -> float:
         with torch.no_grad():
-            return float(vnmc_eig(model, design, ["y"], ["z"], (n_outer, n_inner), 0, guide, optimiser))
+            return float(
+                vnmc_eig(model, design, ["y"], ["z"], (n_outer, n_inner), 0, guide, optimiser)
+            )
 
     return batch
 
@@ -105,17 +145,33 @@ def pyapprox(case: Case, n_outer: int, n_inner: int, seed: int) -> float:
     from pyapprox.util.backends.numpy import NumpyBkd
     from scipy.stats import qmc
 
-    generator, design, backend = np.random.default_rng(seed), np.array(case.design)[:, None], NumpyBkd()
-    outer, inner = (qmc.Sobol(case.dimension + extra, rng=generator).random(n).T + 2**-31 for extra, n in ((len(design), n_outer), (0, n_inner)))
-    means = [case.mean(np, list(own if case.uniform else special.ndtri(own)), design) for own in (outer[: case.dimension], inner)]
+    generator, design, backend = (
+        np.random.default_rng(seed),
+        np.array(case.design)[:, None],
+        NumpyBkd(),
+    )
+    outer, inner = (
+        qmc.Sobol(case.dimension + extra, rng=generator).random(n).T + 2**-31
+        for extra, n in ((len(design), n_outer), (0, n_inner))
+    )
+    means = [
+        case.mean(np, list(own if case.uniform else special.ndtri(own)), design)
+        for own in (outer[: case.dimension], inner)
+    ]
     likelihood = GaussianOEDInnerLoopLikelihood(np.full(len(design), case.sd(None) ** 2), backend)
-    noise, weights = special.ndtri(outer[case.dimension :]), (np.full(n, 1 / n) for n in (n_outer, n_inner))
+    noise, weights = (
+        special.ndtri(outer[case.dimension :]),
+        (np.full(n, 1 / n) for n in (n_outer, n_inner)),
+    )
     objective = KLOEDObjective(likelihood, means[0], noise, means[1], *weights, backend)
     return -float(objective(np.ones((len(design), 1))).item())
 
 
 def bayesdesign(case: Case, points: int, features: int) -> Callable[[int], float]:
-    """On grids that reach 3.5 prior sds, and the readings that those could give."""
+    """On grids that reach 3.5 prior sds, and the readings that those could give.
+
+    It needs at least two designs, so each call does the same one twice.
+    """
     import jax.numpy as jnp
     from bed.design import ExperimentDesigner
     from bed.grid import Grid
@@ -123,7 +179,9 @@ def bayesdesign(case: Case, points: int, features: int) -> Callable[[int], float
     axis = (np.arange(points) + 0.5) / points if case.uniform else np.linspace(-3.5, 3.5, points)
     parameters = Grid(**{f"z{k}": axis for k in range(case.dimension)})
     generator = np.random.default_rng(0)
-    draws = (generator.random if case.uniform else generator.standard_normal)((case.dimension, 20_000))
+    draws = (generator.random if case.uniform else generator.standard_normal)(
+        (case.dimension, 20_000)
+    )
     means = case.mean(np, list(draws), np.array(case.design)[:, None])
     ends = np.quantile(generator.normal(means, case.sd(means)), [2e-4, 1 - 2e-4], axis=1).T
     readings = Grid(**{f"y{k}": np.linspace(*own, features) for k, own in enumerate(ends)})
@@ -137,7 +195,7 @@ def bayesdesign(case: Case, points: int, features: int) -> Callable[[int], float
 
     density = np.ones(points) if case.uniform else np.exp(-(axis**2) / 2)
     prior = math.prod(np.meshgrid(*[density] * case.dimension))
-    designer = ExperimentDesigner(parameters, readings, Grid(only=np.zeros(1)), likelihood)
+    designer = ExperimentDesigner(parameters, readings, Grid(only=np.arange(2.0)), likelihood)
 
     def estimate(seed: int) -> float:
         designer.calculateEIG(jnp.asarray(prior / prior.sum()))

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from boed import nested
-    from boed.api import check, choose, compare, define, estimate, load, observe, rank, search, study
+    from boed.api import (
+        check,
+        choose,
+        compare,
+        define,
+        estimate,
+        load,
+        observe,
+        rank,
+        search,
+        study,
+    )
     from boed.errors import BoedError, InputError, RunError
     from boed.estimators import register_estimator
     from boed.estimators.base import Estimator, Size, Terms

@@ -36,14 +36,18 @@ from boed.views import Comparison, Interrupted, Ranking, Study
 Designs = Mapping[str, Mapping[str, Any]] | Iterable[Mapping[str, Any]]
 
 
-def load(path: str | Path, *, data: str | Path | None = None, candidates: str | Path | None = None) -> Problem:
+def load(
+    path: str | Path, *, data: str | Path | None = None, candidates: str | Path | None = None
+) -> Problem:
     """Read a scenario file, with a table of readings already taken and one of more candidates."""
     problem = load_scenario(path)
     if candidates is not None:
         folder = Folder(checksums=dict(problem.source.checksums))
         added = read_candidates(problem, folder, candidates)
         source = dataclasses.replace(problem.source, checksums=folder.checksums)
-        problem = dataclasses.replace(problem, candidates={**problem.candidates, **added}, source=source)
+        problem = dataclasses.replace(
+            problem, candidates={**problem.candidates, **added}, source=source
+        )
     return problem if data is None else with_data_file(problem, data)
 
 
@@ -74,10 +78,20 @@ def rank(problem: Problem, designs: Designs | None = None, **options: Any) -> Ra
         if designs is None:
             entries = _candidates(problem)
         else:
-            pairs = designs.items() if isinstance(designs, Mapping) else ((f"design {k}", d) for k, d in enumerate(designs, 1))
-            entries = [Entry(str(name), "candidate", problem.read_design(own, str(name))) for name, own in pairs]
+            pairs = (
+                designs.items()
+                if isinstance(designs, Mapping)
+                else ((f"design {k}", d) for k, d in enumerate(designs, 1))
+            )
+            entries = [
+                Entry(str(name), "candidate", problem.read_design(own, str(name)))
+                for name, own in pairs
+            ]
         if not 0 < len(entries) <= limits.CANDIDATES:
-            raise InputError(f"ranking needs between 1 and {limits.CANDIDATES:,} designs: add [candidates], or search with `boed run`", "candidates")
+            raise InputError(
+                f"ranking needs between 1 and {limits.CANDIDATES:,} designs: add [candidates], or search with `boed run`",
+                "candidates",
+            )
         with Runner(problem, settings) as runner:
             return _ranked(problem, entries, runner)
 
@@ -87,12 +101,17 @@ def search(problem: Problem, **options: Any) -> Ranking:
     problem, settings = _prepared(problem, options)
     with problem.working(), Runner(problem, settings) as runner:
         searcher = Searcher(problem, runner)
-        for name, design in problem.candidates.items():  # a mistake in one should not wait for the search
+        for (
+            name,
+            design,
+        ) in problem.candidates.items():  # a mistake in one should not wait for the search
             Standing(Entry(name, "candidate", design), searcher.search.setup, settings.estimator)
         searcher.run()
         finds, record = searcher.finalists(), searcher.record()
         names = (name for k in range(1, 10**6) if (name := f"search {k}") not in problem.candidates)
-        entries = [Entry(name, "search", design) for design, name in zip(finds, names, strict=False)]
+        entries = [
+            Entry(name, "search", design) for design, name in zip(finds, names, strict=False)
+        ]
         return _ranked(problem, entries + _candidates(problem), runner, record, searcher.space)
 
 
@@ -107,7 +126,9 @@ def choose(problem: Problem, **options: Any) -> dict[str, Any]:
         return problem.plain(searcher.best)
 
 
-def compare(problem: Problem, design: Mapping[str, Any] | str | None = None, **options: Any) -> Comparison:
+def compare(
+    problem: Problem, design: Mapping[str, Any] | str | None = None, **options: Any
+) -> Comparison:
     """Compare every estimator that applies, at a design; by default, the first candidate."""
     problem, settings = _prepared(problem, options)
     start, seed = time.time(), Seed(settings.seed).spawn("compare")
@@ -116,11 +137,19 @@ def compare(problem: Problem, design: Mapping[str, Any] | str | None = None, **o
         entry = Entry(name, "candidate", problem.read_design(values))
         setup = prepare(problem, entry.design)
         with Runner(problem, settings.model_copy(update={"estimator": AUTO})) as runner:
-            rough = Ranker(setup, [entry], runner, seed.spawn("rough"), effort=0.1, share=0.1).run()[0]
+            rough = Ranker(
+                setup, [entry], runner, seed.spawn("rough"), effort=0.1, share=0.1
+            ).run()[0]
             tolerance = settings.tolerance or default_tolerance(rough.eig or 0)
-            fine = Ranker(setup, [entry], runner, seed.spawn("reference"), 0.25, 0.3, tolerance / 10).run()[0]
-            reference = fine.model_copy(update={"converged": fine.converged or _half_width(fine) <= tolerance / 2})
-            found = Comparer(Experiment(setup, entry.design), reference, tolerance, runner, seed).run(settings.estimator)
+            fine = Ranker(
+                setup, [entry], runner, seed.spawn("reference"), 0.25, 0.3, tolerance / 10
+            ).run()[0]
+            reference = fine.model_copy(
+                update={"converged": fine.converged or _half_width(fine) <= tolerance / 2}
+            )
+            found = Comparer(
+                Experiment(setup, entry.design), reference, tolerance, runner, seed
+            ).run(settings.estimator)
             if runner.interrupted:
                 raise KeyboardInterrupt
     return Comparison(
@@ -152,7 +181,9 @@ def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> In
             own.outer(Seed(0), 8 if setup.slow else 1024)
         if setup.slow and experiment.has_plugin_likelihood and experiment.has_density:
             check_likelihood(experiment, 100)
-        return inspect(experiment, name, {s.entry.name: s.breaks for s in standings if s.breaks}, Seed(0))
+        return inspect(
+            experiment, name, {s.entry.name: s.breaks for s in standings if s.breaks}, Seed(0)
+        )
 
 
 def _half_width(estimate: Estimate) -> float:
@@ -162,7 +193,9 @@ def _half_width(estimate: Estimate) -> float:
 
 def _checked(problem: Problem) -> Problem:
     if not isinstance(problem, Problem):
-        raise InputError(f"expected a problem from boed.load or boed.define, not {type(problem).__name__}")
+        raise InputError(
+            f"expected a problem from boed.load or boed.define, not {type(problem).__name__}"
+        )
     return problem
 
 
@@ -178,22 +211,41 @@ def _candidates(problem: Problem) -> list[Entry]:
     return [Entry(name, "candidate", design) for name, design in problem.candidates.items()]
 
 
-def _one_design(problem: Problem, design: Mapping[str, Any] | str | None) -> tuple[str, Mapping[str, Any] | Design]:
+def _one_design(
+    problem: Problem, design: Mapping[str, Any] | str | None
+) -> tuple[str, Mapping[str, Any] | Design]:
     if design is None:
-        design = next((name for name, own in problem.candidates.items() if not problem.breaks(own)), None)
+        design = next(
+            (name for name, own in problem.candidates.items() if not problem.breaks(own)), None
+        )
     if design is None:
         space = Space(problem)
         return "an even spread", space.design(starting_points(space, Seed(0))[0])
     if not isinstance(design, str):
         return "design", design
     if design not in problem.candidates:
-        raise InputError(f"no candidate is named '{design}'{suggestion(design, problem.candidates)}")
+        raise InputError(
+            f"no candidate is named '{design}'{suggestion(design, problem.candidates)}"
+        )
     return design, problem.candidates[design]
 
 
-def _ranked(problem: Problem, entries: list[Entry], runner: Runner, record: SearchRecord | None = None, space: Space | None = None) -> Ranking:
+def _ranked(
+    problem: Problem,
+    entries: list[Entry],
+    runner: Runner,
+    record: SearchRecord | None = None,
+    space: Space | None = None,
+) -> Ranking:
     settings = runner.settings
-    runnable = next((e for e in entries if not any(v.breaks(e.design[n]) for n, v in problem.variables.items())), entries[0])
+    runnable = next(
+        (
+            e
+            for e in entries
+            if not any(v.breaks(e.design[n]) for n, v in problem.variables.items())
+        ),
+        entries[0],
+    )
     setup = prepare(problem, runnable.design)
     stopped, runner.interrupted = runner.interrupted, False
     if stopped:  # during the search: a brief look at its finds is still worth having
@@ -201,8 +253,13 @@ def _ranked(problem: Problem, entries: list[Entry], runner: Runner, record: Sear
     ranker = Ranker(setup, entries, runner, Seed(settings.seed).spawn("ranking"))
     designs = ranker.run()
     if record and space:
-        finds = iter(entry.name for entry in entries if entry.origin == "search")  # numbered by final rank
-        designs = [own.model_copy(update={"name": next(finds)}) if own.origin == "search" else own for own in designs]
+        finds = iter(
+            entry.name for entry in entries if entry.origin == "search"
+        )  # numbered by final rank
+        designs = [
+            own.model_copy(update={"name": next(finds)}) if own.origin == "search" else own
+            for own in designs
+        ]
         on_bounds, binding = limits_reached(space, problem.read_design(designs[0].design))
         record = record.model_copy(update={"on_bounds": on_bounds, "binding": binding})
     result = Ranking(
@@ -219,14 +276,26 @@ def _ranked(problem: Problem, entries: list[Entry], runner: Runner, record: Sear
 
 def _described(variable: Variable) -> VariableRecord:
     ranged = variable.choices is None
-    kind = "choice" if not ranged else "allocation" if variable.total is not None else "whole" if variable.integer else "real"
+    kind = (
+        "choice"
+        if not ranged
+        else "allocation"
+        if variable.total is not None
+        else "whole"
+        if variable.integer
+        else "real"
+    )
     low, high = (float(variable.low.min()), float(variable.high.max())) if ranged else (None, None)
-    return VariableRecord(name=variable.name, unit=variable.unit, low=low, high=high, log=variable.log, kind=kind)
+    return VariableRecord(
+        name=variable.name, unit=variable.unit, low=low, high=high, log=variable.log, kind=kind
+    )
 
 
 @cache
 def _versions() -> dict[str, str]:
-    return {"python": platform.python_version()} | {n: metadata.version(n) for n in ("boed", "numpy", "scipy", "scikit-optimize")}
+    return {"python": platform.python_version()} | {
+        n: metadata.version(n) for n in ("boed", "numpy", "scipy", "scikit-optimize")
+    }
 
 
 def _provenance(problem: Problem | None, settings: Settings) -> Provenance:

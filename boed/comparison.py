@@ -39,14 +39,27 @@ class Findings:
 
 
 class Comparer:
-    def __init__(self, experiment: Experiment, reference: Estimate, tolerance: float, runner: Runner, seed: Seed) -> None:
+    def __init__(
+        self,
+        experiment: Experiment,
+        reference: Estimate,
+        tolerance: float,
+        runner: Runner,
+        seed: Seed,
+    ) -> None:
         self.experiment, self.reference, self.tolerance = experiment, reference, tolerance
         self.runner, self.seed, setup = runner, seed, experiment.setup
         self.repeats = 4 if setup.slow else 12
-        self.budget = runner.settings.effort * (_SLOW_RUNS * SLOW_RUN if setup.slow else _WORK / setup.excess)
+        self.budget = runner.settings.effort * (
+            _SLOW_RUNS * SLOW_RUN if setup.slow else _WORK / setup.excess
+        )
 
     def run(self, only: str) -> Findings:
-        obstacles = {name: own.obstacle(self.experiment) for name, own in ESTIMATORS.items() if only in (AUTO, name)}
+        obstacles = {
+            name: own.obstacle(self.experiment)
+            for name, own in ESTIMATORS.items()
+            if only in (AUTO, name)
+        }
         usable = [ESTIMATORS[name] for name, obstacle in obstacles.items() if not obstacle]
         if not usable:
             raise InputError(f"{only} does not apply here: {obstacles[only]}", "estimator")
@@ -54,42 +67,78 @@ class Comparer:
         for done, estimator in enumerate(usable):
             self.runner.tell("Comparing", done, len(usable))
             left = len(usable) - done + 0.7  # the rest is for the effect of M
-            work = min(self.budget - (self.runner.work - start), self.runner.work_left_on_clock) / left
-            runs = ((self.runner.settings.max_model_runs or math.inf) - self.runner.model_runs) / left
+            work = (
+                min(self.budget - (self.runner.work - start), self.runner.work_left_on_clock) / left
+            )
+            runs = (
+                (self.runner.settings.max_model_runs or math.inf) - self.runner.model_runs
+            ) / left
             if ladder := self._ladder(estimator, work, runs):
                 compared.append(self._compared(estimator, ladder))
             else:
                 obstacles[estimator.name] = "the budget does not cover its smallest size"
         self.runner.tell("Comparing", len(usable), len(usable))
         if not compared:
-            raise RunError("no estimator finished; raise --max-seconds, --max-model-runs or --effort")
-        skipped = [Skipped(name=name, reason=reason) for name, reason in obstacles.items() if reason]
+            raise RunError(
+                "no estimator finished; raise --max-seconds, --max-model-runs or --effort"
+            )
+        skipped = [
+            Skipped(name=name, reason=reason) for name, reason in obstacles.items() if reason
+        ]
         effects = [self._inner_effect(own) for own in usable if own.name in ("nmc", "pool")]
-        return Findings(compared, skipped, [own for own in effects if own.n_inner], self._recommendation(compared))
+        return Findings(
+            compared,
+            skipped,
+            [own for own in effects if own.n_inner],
+            self._recommendation(compared),
+        )
 
-    def _summaries(self, estimator: Estimator, size: Size, repeats: int, work: float, most_runs: float = math.inf) -> list[Summary]:
+    def _summaries(
+        self,
+        estimator: Estimator,
+        size: Size,
+        repeats: int,
+        work: float,
+        most_runs: float = math.inf,
+    ) -> list[Summary]:
         count = repeats * _REPLICATES
-        seeds = (self.seed.spawn(estimator.name, size.n_outer, size.n_inner, k) for k in range(count))
-        results = self.runner.replicates([Job(self.experiment, estimator, size, seed, most_runs / count) for seed in seeds], work)
+        seeds = (
+            self.seed.spawn(estimator.name, size.n_outer, size.n_inner, k) for k in range(count)
+        )
+        results = self.runner.replicates(
+            [Job(self.experiment, estimator, size, seed, most_runs / count) for seed in seeds], work
+        )
         finished = [result for result in results if result]
         if len(finished) < count:
             return []
-        return [Summary(estimator, size, tuple(finished[part])) for part in spans(count, _REPLICATES)]
+        return [
+            Summary(estimator, size, tuple(finished[part])) for part in spans(count, _REPLICATES)
+        ]
 
     def _ladder(self, estimator: Estimator, work: float, runs: float) -> list[Rung]:
         experiment, count, plan = self.experiment, self.repeats * _REPLICATES, self.reference.plan
         first = estimator.first(experiment)
-        size = Size(max(first.n_outer // 4, 2), max(first.n_inner // 4, 4) if estimator.growth[1] > 1 else first.n_inner)
+        size = Size(
+            max(first.n_outer // 4, 2),
+            max(first.n_inner // 4, 4) if estimator.growth[1] > 1 else first.n_inner,
+        )
         if plan and plan.estimator == estimator.name and estimator.growth[1] == 1:
             size = Size(size.n_outer, plan.n_inner)
         ladder: list[Rung] = []
         forecast = count * estimator.cost(experiment, size)
-        while len(ladder) < _MOST_RUNGS and forecast <= work * (1 if ladder else 2) and size.n_outer <= 2**16:
+        while (
+            len(ladder) < _MOST_RUNGS
+            and forecast <= work * (1 if ladder else 2)
+            and size.n_outer <= 2**16
+        ):
             if not (summaries := self._summaries(estimator, size, self.repeats, forecast, runs)):
                 break
             ladder.append(self._rung(summaries))
             spent = sum(summary.field("work").sum() for summary in summaries)
-            larger = Size(size.n_outer * estimator.growth[0], min(size.n_inner * estimator.growth[1], estimator.most_inner))
+            larger = Size(
+                size.n_outer * estimator.growth[0],
+                min(size.n_inner * estimator.growth[1], estimator.most_inner),
+            )
             forecast = spent * estimator.cost(experiment, larger) / estimator.cost(experiment, size)
             size, work, runs = larger, work - spent, runs - self.repeats * ladder[-1].model_runs
         return ladder
@@ -111,9 +160,14 @@ class Comparer:
     def _compared(self, estimator: Estimator, ladder: list[Rung]) -> Compared:
         # An error no larger than the reference's own says nothing about the rate.
         sound = [rung for rung in ladder if rung.rmse > 2 * (self.reference.se or 0)]
-        rates = [_rate([getattr(r, cost) for r in sound[-4:]], [r.rmse for r in sound[-4:]]) for cost in ("seconds", "model_runs")]
+        rates = [
+            _rate([getattr(r, cost) for r in sound[-4:]], [r.rmse for r in sound[-4:]])
+            for cost in ("seconds", "model_runs")
+        ]
         aim, last = self.tolerance / 2, ladder[-1]
-        reached = next((rung for k, rung in enumerate(ladder) if all(r.rmse <= aim for r in ladder[k:])), None)
+        reached = next(
+            (rung for k, rung in enumerate(ladder) if all(r.rmse <= aim for r in ladder[k:])), None
+        )
         seconds = reached.seconds if reached else None
         if reached is None and rates[0] is not None and rates[0] < -0.1:
             seconds = last.seconds * (aim / last.rmse) ** (1 / rates[0])
@@ -134,8 +188,12 @@ class Comparer:
             if cost > work or not (summaries := self._summaries(estimator, size, 1, cost, runs)):
                 break
             found[size.n_inner] = summaries[0]
-        lower, upper = ([finite(getattr(own, end)) for own in found.values()] for end in ("lower", "upper"))
-        return InnerEffect(name=estimator.name, n_outer=n_outer, n_inner=list(found), lower=lower, upper=upper)
+        lower, upper = (
+            [finite(getattr(own, end)) for own in found.values()] for end in ("lower", "upper")
+        )
+        return InnerEffect(
+            name=estimator.name, n_outer=n_outer, n_inner=list(found), lower=lower, upper=upper
+        )
 
     def _recommendation(self, compared: list[Compared]) -> str:
         aim = f"an error of {self.tolerance / 2:.2g} nats"

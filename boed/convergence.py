@@ -74,7 +74,12 @@ def _repeat(task: tuple[Sequence[Level], tuple[int, ...], Seed]) -> NestedEstima
     return expectation(levels, sizes=sizes, seed=seed)
 
 
-def _series(positions: Sequence[float], runs: list[tuple[float, float, float]], exact: float, **described: object) -> Series:
+def _series(
+    positions: Sequence[float],
+    runs: list[tuple[float, float, float]],
+    exact: float,
+    **described: object,
+) -> Series:
     """`runs` holds, for each position, the mean estimate, the variance of one, and their count.
 
     Squared error is taken as variance plus squared bias, which is far steadier than a mean of
@@ -83,7 +88,11 @@ def _series(positions: Sequence[float], runs: list[tuple[float, float, float]], 
     means, variances, counts = np.array(runs).T
     errors = variances + np.maximum((means - exact) ** 2 - variances / counts, 0)
     fit, best = stats.linregress(np.log(positions), np.log(errors)), errors.argmin()
-    fields = {"budgets": list(positions), "errors": errors.tolist(), "biases": (means - exact).tolist()}
+    fields = {
+        "budgets": list(positions),
+        "errors": errors.tolist(),
+        "biases": (means - exact).tolist(),
+    }
     return Series.model_validate(
         {"slope": fit.slope, "slope_se": fit.stderr, "exact": exact, "estimate": means[best],
          "estimate_se": math.sqrt(variances[best] / counts[best]), **fields, **described}
@@ -95,9 +104,15 @@ def _run_trial(trial: _Trial, runner: Runner, seed: Seed) -> Series:
     tasks = [(trial.levels, own, seed.spawn(*own, k)) for k in range(_REPEATS) for own in sizes]
     found = runner.map(_repeat, tasks, 15.0 * _REPEATS * sum(map(math.prod, sizes)))
     groups = (found[k :: len(sizes)] for k in range(len(sizes)))
-    runs = [(float(np.mean([e.value for e in own])), float(np.mean([e.se**2 for e in own])), _REPEATS) for own in groups]
+    runs = [
+        (float(np.mean([e.value for e in own])), float(np.mean([e.se**2 for e in own])), _REPEATS)
+        for own in groups
+    ]
     positions = [math.prod(own) for own in sizes] if trial.axis == "budget" else trial.positions
-    described = {key: getattr(trial, key) for key in ("name", "experiment", "expected", "claim", "source", "axis")}
+    described = {
+        key: getattr(trial, key)
+        for key in ("name", "experiment", "expected", "claim", "source", "axis")
+    }
     return _series(positions, runs, trial.exact, **described)  # type: ignore[arg-type]
 
 
@@ -108,11 +123,20 @@ def _delay_discounting(runner: Runner, seed: Seed, largest: int) -> list[Series]
         experiment = Experiment(prepare(problem, design), design)
 
     def measured(estimator: Estimator, size: Size, count: int) -> tuple[float, float, float]:
-        jobs = [Job(experiment, estimator, size, seed.spawn(estimator.name, size.n_outer, k)) for k in range(count)]
-        results = [result for result in runner.replicates(jobs, count * estimator.cost(experiment, size)) if result]
+        jobs = [
+            Job(experiment, estimator, size, seed.spawn(estimator.name, size.n_outer, k))
+            for k in range(count)
+        ]
+        results = [
+            result
+            for result in runner.replicates(jobs, count * estimator.cost(experiment, size))
+            if result
+        ]
         if len(results) < count:
             raise RunError("the study was stopped before it finished")
-        values = np.array([result.upper if result.value is None else result.value for result in results])
+        values = np.array(
+            [result.upper if result.value is None else result.value for result in results]
+        )
         return values.mean(), values.var(ddof=1), count
 
     exact = measured(ENUMERATE, Size(2**18, 2**18), 8)[0]

@@ -21,7 +21,9 @@ class Gaussians:
         """Each component's share times its density at `(n, dimension)` points: `(components, n)`."""
         white = (points - self.means[:, None]) @ np.linalg.inv(self.roots).swapaxes(1, 2)
         log_volume = np.log(np.diagonal(self.roots, axis1=1, axis2=2) * np.sqrt(2 * np.pi)).sum(1)
-        return (np.log(self.shares) - log_volume)[:, None] - np.einsum("knd,knd->kn", white, white) / 2
+        return (np.log(self.shares) - log_volume)[:, None] - np.einsum(
+            "knd,knd->kn", white, white
+        ) / 2
 
 
 def fit_gaussians(points: Array, weights: Array, most: int, seed: Seed) -> Gaussians:
@@ -36,9 +38,13 @@ def fit_gaussians(points: Array, weights: Array, most: int, seed: Seed) -> Gauss
         centres = white[[generator.choice(len(points), p=weights)]]
         while len(centres) < count:  # spread the starting centres, as k-means++ does
             pull = weights * np.square(white - centres[:, None]).sum(axis=2).min(axis=0) + 1e-300
-            centres = np.vstack([centres, white[generator.choice(len(points), p=pull / pull.sum())]])
+            centres = np.vstack(
+                [centres, white[generator.choice(len(points), p=pull / pull.sum())]]
+            )
         nearest = np.square(white - centres[:, None]).sum(axis=2).argmin(axis=0)
-        fit = _expectation_maximisation(points, weights, 1.0 * (nearest == np.arange(count)[:, None]))
+        fit = _expectation_maximisation(
+            points, weights, 1.0 * (nearest == np.arange(count)[:, None])
+        )
         best, misses = (fit, 0) if fit.criterion < best.criterion else (best, misses + 1)
     return best
 
@@ -55,7 +61,9 @@ def _expectation_maximisation(points: Array, weights: Array, membership: Array) 
         offsets = points - means[:, None]
         scatter = (offsets * mass[:, :, None]).swapaxes(1, 2) @ offsets
         # One borrowed point keeps a component from collapsing onto a few rows.
-        covariances = (scatter + scatter.sum(axis=0) / effective) / (shares + 1 / effective)[:, None, None]
+        covariances = (scatter + scatter.sum(axis=0) / effective) / (shares + 1 / effective)[
+            :, None, None
+        ]
         fit = Gaussians(shares, means, np.linalg.cholesky(covariances + ridge))
         parts = fit.log_parts(points)
         density = log_sum_exp(parts)

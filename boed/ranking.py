@@ -45,9 +45,15 @@ class Standing:
     def __init__(self, entry: Entry, setup: Setup, estimator: str) -> None:
         problem = setup.problem
         self.entry, self.tightening, self.multiplicity = entry, 1.0, 1
-        self.breaks = [t for name, v in problem.variables.items() for t in v.breaks(entry.design[name])]
+        self.breaks = [
+            t for name, v in problem.variables.items() for t in v.breaks(entry.design[name])
+        ]
         self.pursuit: Pursuit | None = None
-        self.cost, self.penalty, self.failure = None, 0.0, "it was not estimated before the run stopped"
+        self.cost, self.penalty, self.failure = (
+            None,
+            0.0,
+            "it was not estimated before the run stopped",
+        )
         try:
             self.breaks = problem.breaks(entry.design)
             self.cost, self.penalty = problem.cost(entry.design), problem.penalty(entry.design)
@@ -56,7 +62,9 @@ class Standing:
                 experiment.outer(Seed(0), 4 if setup.slow else 4096)
         except BoedError as error:
             if not self.breaks:
-                error.cause += f" (in the design '{entry.name}')" * ("the design" not in error.cause)
+                error.cause += f" (in the design '{entry.name}')" * (
+                    "the design" not in error.cause
+                )
                 raise
             self.failure = f"the model cannot be run at this design: {error}"
         else:
@@ -71,7 +79,9 @@ class Standing:
         assert self.pursuit and other.pursuit and self.summary and other.summary
         shared = max(self.pursuit.by_stream.keys() & other.pursuit.by_stream.keys(), default=None)
         pairs = [(self.summary, other.summary)]
-        pairs += [(self.pursuit.by_stream[shared], other.pursuit.by_stream[shared])] if shared else []
+        pairs += (
+            [(self.pursuit.by_stream[shared], other.pursuit.by_stream[shared])] if shared else []
+        )
         leads = (paired_difference(*pair, miss_rate) for pair in pairs)
         value, low, high = min(leads, key=lambda lead: lead[2] - lead[1])
         shift = other.penalty - self.penalty
@@ -79,7 +89,16 @@ class Standing:
 
 
 class Ranker:
-    def __init__(self, setup: Setup, entries: list[Entry], runner: Runner, seed: Seed, effort: float = 1.0, share: float = 1.0, tolerance: float | None = None) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        entries: list[Entry],
+        runner: Runner,
+        seed: Seed,
+        effort: float = 1.0,
+        share: float = 1.0,
+        tolerance: float | None = None,
+    ) -> None:
         """`effort` scales the budget; `share` is of what is left of the user's caps."""
         self.share, self.asked = share, tolerance or runner.settings.tolerance
         self.setup, self.runner, self.seed, self.settings = setup, runner, seed, runner.settings
@@ -155,9 +174,20 @@ class Ranker:
                 if number < request.replicates:
                     seed = self.seed.spawn(*request.stream, request.start + number)
                     owners.append(position)
-                    jobs.append(Job(pursuit.experiment, request.estimator, request.size, seed, allowed / request.replicates, request.most_work / request.replicates))
+                    jobs.append(
+                        Job(
+                            pursuit.experiment,
+                            request.estimator,
+                            request.size,
+                            seed,
+                            allowed / request.replicates,
+                            request.most_work / request.replicates,
+                        )
+                    )
         # The first pilot may overrun the clock a little: without it there is nothing to report.
-        results = runner.replicates(jobs, work, "Estimating" if final else "Planning", 0 if self.spent else 5)
+        results = runner.replicates(
+            jobs, work, "Estimating" if final else "Planning", 0 if self.spent else 5
+        )
         finished: list[list] = [[] for _ in requests]
         for position, result in zip(owners, results, strict=True):
             finished[position] += [result] if result else []
@@ -171,7 +201,9 @@ class Ranker:
 
         def order(standing: Standing) -> tuple[bool, float]:
             summary = standing.summary
-            return bool(standing.breaks), standing.penalty - summary.eig(tolerance) if summary else math.inf
+            return bool(standing.breaks), standing.penalty - summary.eig(
+                tolerance
+            ) if summary else math.inf
 
         return sorted(self.standings, key=order)
 
@@ -180,7 +212,9 @@ class Ranker:
         best, *others = self._ordered()
         if best.summary is None:
             return [best]
-        others = [other for other in others if other.summary and bool(other.breaks) == bool(best.breaks)]
+        others = [
+            other for other in others if other.summary and bool(other.breaks) == bool(best.breaks)
+        ]
         miss_rate = MISS_RATE / max(len(others) * (len(others) + 1) / 2, 1)
         return [best, *(other for other in others if best.lead(other, miss_rate)[1] <= 0)]
 
@@ -191,28 +225,47 @@ class Ranker:
         others = [o for o in others if tolerance / 10 < best.lead(o, MISS_RATE)[2] < math.inf]
         if not others or self.runner.seconds_left <= 0:
             return False
-        leaders = [(s, s.pursuit, s.pursuit.final) for s in (best, *others) if s.pursuit and s.pursuit.final]
+        leaders = [
+            (s, s.pursuit, s.pursuit.final)
+            for s in (best, *others)
+            if s.pursuit and s.pursuit.final
+        ]
         aim = max((final.half_width(s.multiplicity) for s, _, final in leaders), default=0) / 2.5
         turn, work = max((pursuit.finals for _, pursuit, _ in leaders), default=0), 0.0
         for standing, pursuit, _ in leaders:
             work += pursuit.work_to_reach(aim, standing.multiplicity)
-        if not leaders or aim < tolerance / 50 or turn >= 5 or work > min(spare, self._allowance(1).work):
+        if (
+            not leaders
+            or aim < tolerance / 50
+            or turn >= 5
+            or work > min(spare, self._allowance(1).work)
+        ):
             return False
         if aim / tolerance >= best.tightening:
             return False
         for standing, pursuit, _ in leaders:
-            standing.tightening, pursuit.finals = aim / tolerance, turn  # one stream keeps them paired
+            standing.tightening, pursuit.finals = (
+                aim / tolerance,
+                turn,
+            )  # one stream keeps them paired
         return True
 
     def _estimates(self) -> list[Estimate]:
         ordered, tied, tolerance = self._ordered(), self._tied(), self.tolerance
         for standing in ordered:
             standing.multiplicity = len(tied) if standing in tied else 1
-        return [self._estimate(s, rank, ordered[0], s in tied, tolerance) for rank, s in enumerate(ordered, 1)]
+        return [
+            self._estimate(s, rank, ordered[0], s in tied, tolerance)
+            for rank, s in enumerate(ordered, 1)
+        ]
 
-    def _estimate(self, standing: Standing, rank: int, best: Standing, tied: bool, tolerance: float) -> Estimate:
+    def _estimate(
+        self, standing: Standing, rank: int, best: Standing, tied: bool, tolerance: float
+    ) -> Estimate:
         entry, summary, pursuit = standing.entry, standing.summary, standing.pursuit
-        warnings = [f"infeasible, as it breaks: {'; '.join(standing.breaks)}"] if standing.breaks else []
+        warnings = (
+            [f"infeasible, as it breaks: {'; '.join(standing.breaks)}"] if standing.breaks else []
+        )
         blank = Estimate(
             rank=rank, name=entry.name, origin=entry.origin, design=self.setup.problem.plain(entry.design),
             eig=None, se=None, interval=(0, None), score=None, feasible=not standing.breaks,
@@ -226,7 +279,9 @@ class Ranker:
         half_width, eig = summary.half_width(standing.multiplicity), summary.eig(tolerance)
         if not failures and (half_width > tolerance or summary is not pursuit.final):
             cause = "the run was stopped" if self.runner.interrupted else "the budget ran out"
-            failures = [f"{cause} at a half-width of {half_width:.2g} nats, with a tolerance of {tolerance:.2g}; {MORE_WORK}"]
+            failures = [
+                f"{cause} at a half-width of {half_width:.2g} nats, with a tolerance of {tolerance:.2g}; {MORE_WORK}"
+            ]
         low, high = summary.interval(standing.multiplicity)
         difference = None
         if standing is not best and best.summary:
@@ -245,7 +300,10 @@ class Ranker:
                 "score": eig - standing.penalty,
                 "converged": not failures,
                 "warnings": warnings + failures,
-                "bounds": (max(min(summary.lower, summary.upper), 0.0), finite(max(summary.lower, summary.upper, 0.0))),
+                "bounds": (
+                    max(min(summary.lower, summary.upper), 0.0),
+                    finite(max(summary.lower, summary.upper, 0.0)),
+                ),
                 "difference": difference,
                 "plan": plan,
                 "diagnostics": [own for own, _ in found],

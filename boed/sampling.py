@@ -42,7 +42,9 @@ def uniforms(seed: Seed, dimension: int, count: int) -> Array:
     """
     generator = seed.generator()
     sobol = min(dimension, _SOBOL_DIMENSIONS)
-    first, offset, factor, last = generator.integers(2**32, size=(sobol, 4), dtype=np.uint32).T[..., None]
+    first, offset, factor, last = generator.integers(2**32, size=(sobol, 4), dtype=np.uint32).T[
+        ..., None
+    ]
     cells = _mirrored_net(sobol, math.ceil(math.log2(count)))[:, :count] ^ first
     cells ^= cells * np.uint32(0x3D20ADEA)
     cells += offset

@@ -81,15 +81,30 @@ class Ranking(_View, RankingRecord):
 
     def analysed(self) -> Self:
         """With `analysis`: what will be learned, slack and sensitivity. It takes a few seconds."""
-        if self.analysis or self._work is None or self.partial or not self.best.feasible or self.best.eig is None:
+        if (
+            self.analysis
+            or self._work is None
+            or self.partial
+            or not self.best.feasible
+            or self.best.eig is None
+        ):
             return self
         setup, settings = self._work
         runs_left = settings.max_model_runs and settings.max_model_runs - self.model_runs
-        if runs_left is not None and runs_left < (_ANALYSIS_RUNS if setup.slow else 1000 * _ANALYSIS_RUNS):
+        if runs_left is not None and runs_left < (
+            _ANALYSIS_RUNS if setup.slow else 1000 * _ANALYSIS_RUNS
+        ):
             note = "The analyses of the best design are left out: --max-model-runs left too little for them."
             return self.model_copy(update={"analysis": Analysis(notes=[note])})
-        limits = {"max_seconds": settings.max_seconds and _ANALYSIS_SECONDS, "max_model_runs": runs_left, "checkpoint": None}
-        with setup.problem.working(), Runner(setup.problem, settings.model_copy(update=limits)) as runner:
+        limits = {
+            "max_seconds": settings.max_seconds and _ANALYSIS_SECONDS,
+            "max_model_runs": runs_left,
+            "checkpoint": None,
+        }
+        with (
+            setup.problem.working(),
+            Runner(setup.problem, settings.model_copy(update=limits)) as runner,
+        ):
             analysis = analyse(setup, self.designs, runner, Seed(settings.seed).spawn("analysis"))
         return self.model_copy(update={"analysis": analysis})
 

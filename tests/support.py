@@ -91,4 +91,11 @@ def command(*arguments):
 
 
 def run(folder, *arguments, **options):
-    return subprocess.run(command(*arguments), cwd=folder, capture_output=True, encoding="utf-8", timeout=300, **options)
+    return subprocess.run(
+        command(*arguments),
+        cwd=folder,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=300,
+        **options,
+    )

@@ -5,35 +5,53 @@ import subprocess
 import sys
 
 import pytest
+from support import LINE, ROOT, run, written
 from typer.testing import CliRunner
 
 from boed.bundled import bundled_titles
 from boed.cli.commands import app
-from support import LINE, ROOT, run, written
 
 
 @pytest.fixture
 def boed_here(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     written(tmp_path, line_toml=LINE)
-    return lambda *arguments: CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    return lambda *arguments: CliRunner().invoke(
+        app, list(map(str, arguments)), catch_exceptions=False
+    )
 
 
 def test_the_main_job_writes_its_three_files_and_prints_only_json(tmp_path):
     assert run(tmp_path, "example", "nonlinear").returncode == 0
     done = run(tmp_path, "run", "nonlinear.toml", "--json")
     (folder,) = (tmp_path / "reports").iterdir()
-    assert {path.name for path in folder.iterdir()} == {"result.json", "ranking.csv", "report.html", "figures"}
+    assert {path.name for path in folder.iterdir()} == {
+        "result.json",
+        "ranking.csv",
+        "report.html",
+        "figures",
+    }
     result = json.loads(done.stdout)
     assert result == json.loads((folder / "result.json").read_text("utf-8"))
-    assert (result["format"], result["unit"], result["designs"][0]["design"]) == (1, "nats", {"d": 1})
-    fields = "rank name origin design eig se interval score feasible tied_with_best converged warnings"
+    assert (result["format"], result["unit"], result["designs"][0]["design"]) == (
+        1,
+        "nats",
+        {"d": 1},
+    )
+    fields = (
+        "rank name origin design eig se interval score feasible tied_with_best converged warnings"
+    )
     assert result["designs"][0].keys() >= {*fields.split()}
 
 
 def test_help_loads_no_numerical_library():
-    code = "import sys, boed.cli.commands; print({'numpy', 'pydantic', 'rich'} & sys.modules.keys())"
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "set()\n"
+    code = (
+        "import sys, boed.cli.commands; print({'numpy', 'pydantic', 'rich'} & sys.modules.keys())"
+    )
+    assert (
+        subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+        == "set()\n"
+    )
 
 
 def test_runs_never_overwrite_one_another(boed_here, tmp_path):
@@ -75,7 +93,14 @@ def test_bad_input_exits_with_two_and_leaves_nothing(boed_here, tmp_path, argume
     assert not list(tmp_path.glob("reports/*"))
 
 
-@pytest.mark.parametrize(("change", "message"), [({"format": 2}, "newer"), ({"designs": [{"rank": 1}]}, "damaged"), ({"variables": []}, "damaged")])
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"format": 2}, "newer"),
+        ({"designs": [{"rank": 1}]}, "damaged"),
+        ({"variables": []}, "damaged"),
+    ],
+)
 def test_a_newer_or_damaged_result_is_refused(boed_here, tmp_path, change, message):
     stored = json.loads((ROOT / "tests" / "stored" / "format-1.json").read_text("utf-8"))
     done = boed_here("report", written(tmp_path, result_json=json.dumps(stored | change)))
@@ -84,7 +109,17 @@ def test_a_newer_or_damaged_result_is_refused(boed_here, tmp_path, change, messa
 
 
 def test_a_stored_result_of_format_one_is_drawn(boed_here, tmp_path):
-    assert boed_here("report", ROOT / "tests" / "stored" / "format-1.json", "--out", "drawn", "--unit", "bits").exit_code == 0
+    assert (
+        boed_here(
+            "report",
+            ROOT / "tests" / "stored" / "format-1.json",
+            "--out",
+            "drawn",
+            "--unit",
+            "bits",
+        ).exit_code
+        == 0
+    )
     page = (tmp_path / "drawn" / "report.html").read_text("utf-8")
     assert "6.52" in page
     assert "What will be learned" in page
@@ -107,7 +142,12 @@ def test_a_full_disk_keeps_the_earlier_result(boed_here, tmp_path, monkeypatch):
 
 def test_users_text_stays_text_everywhere(boed_here, tmp_path):
     name = r"=[bold]$\frac$<script>x</script>"
-    written(tmp_path, line_toml=LINE.replace("far", f"'{name}'").replace("A line", r"<b>\u001b[2J").replace("4 }", "4, unit = '$\\bad$' }"))
+    written(
+        tmp_path,
+        line_toml=LINE.replace("far", f"'{name}'")
+        .replace("A line", r"<b>\u001b[2J")
+        .replace("4 }", "4, unit = '$\\bad$' }"),
+    )
     done = boed_here("rank", "line.toml", "--out", "out")
     assert name in done.stdout
     assert "\x1b" not in done.stdout

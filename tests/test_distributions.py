@@ -73,9 +73,13 @@ def test_vector_families_agree_with_scipy(text, oracle):
     x = own.from_normal(normals(Seed(0), 3, 2**14)[:, None])
     reference = oracle.rvs(2**17, random_state=0).T
     np.testing.assert_allclose(x[:, 0].mean(axis=1), reference.mean(axis=1), atol=0.03)
-    np.testing.assert_allclose(np.cov(x[:, 0]), np.cov(reference), rtol=0.03, atol=0.015 * reference.var(axis=1).max())
+    np.testing.assert_allclose(
+        np.cov(x[:, 0]), np.cov(reference), rtol=0.03, atol=0.015 * reference.var(axis=1).max()
+    )
     density = oracle.logpmf if own.is_discrete else oracle.logpdf
-    np.testing.assert_allclose(own.log_prob(x)[0, :20], [density(row) for row in x[:, 0, :20].T], rtol=1e-8)
+    np.testing.assert_allclose(
+        own.log_prob(x)[0, :20], [density(row) for row in x[:, 0, :20].T], rtol=1e-8
+    )
 
 
 @pytest.mark.parametrize("family", ["normal", "lognormal", "gamma", "beta"])
@@ -91,11 +95,24 @@ def test_limits_on_counts_and_censoring_keep_their_mass():
     np.testing.assert_allclose(truncated[2:7], inside / inside.sum())
     assert truncated.sum() == pytest.approx(1)
     censored = np.exp(distribution("censored(poisson(3), low=2, high=6)").log_prob(counts))[0]
-    np.testing.assert_allclose(censored[2:7], [stats.poisson.cdf(2, 3), *inside[1:-1], stats.poisson.sf(5, 3)])
-    assert distribution("censored(normal(0, 1), high=40)").log_prob(lift(40)).item() == pytest.approx(stats.norm.logsf(40))
+    np.testing.assert_allclose(
+        censored[2:7], [stats.poisson.cdf(2, 3), *inside[1:-1], stats.poisson.sf(5, 3)]
+    )
+    assert distribution("censored(normal(0, 1), high=40)").log_prob(
+        lift(40)
+    ).item() == pytest.approx(stats.norm.logsf(40))
 
 
-@pytest.mark.parametrize("text", ["gamma(2, 3)", "exponential(2)", "normal(0)", "normal(0, 1, variance=1)", "negative_binomial(3, 2)"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "gamma(2, 3)",
+        "exponential(2)",
+        "normal(0)",
+        "normal(0, 1, variance=1)",
+        "negative_binomial(3, 2)",
+    ],
+)
 def test_ambiguous_or_missing_arguments_show_the_usage(text):
     with pytest.raises(boed.InputError, match=r"write \w+\("):
         distribution(text)
@@ -112,22 +129,42 @@ FAMILIES = [
 @given(st.sampled_from(FAMILIES), st.integers(0, 99), st.sampled_from([None, summarised, stacked]))
 def test_the_matrix_form_equals_the_direct_density(text, seed, repeated):
     generator = np.random.default_rng(seed)
-    source, pool = (distribution(text, p=generator.uniform(0.1, 0.9, shape)) for shape in ((1, 6), (5, 1)))
+    source, pool = (
+        distribution(text, p=generator.uniform(0.1, 0.9, shape)) for shape in ((1, 6), (5, 1))
+    )
     if repeated:
         source, pool = (repeated(own, lift(seed % 4)) for own in (source, pool))
     x = source.from_normal(generator.standard_normal((*source.noise_shape, 1, 6)))
     products = [np.broadcast_arrays(a, b) for a, b in pool.matrix_form(x)]
-    np.testing.assert_allclose(sum(total(a * b) for a, b in products), total(pool.log_prob(x)), atol=1e-9)
+    np.testing.assert_allclose(
+        sum(total(a * b) for a, b in products), total(pool.log_prob(x)), atol=1e-9
+    )
 
 
-@pytest.mark.parametrize("text", [*FAMILIES[:4], *FAMILIES[5:11], *FAMILIES[12:], "student_t(3, p, p)", "laplace(p, p)", "uniform(-1 - p, 2 + p)"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        *FAMILIES[:4],
+        *FAMILIES[5:11],
+        *FAMILIES[12:],
+        "student_t(3, p, p)",
+        "laplace(p, p)",
+        "uniform(-1 - p, 2 + p)",
+    ],
+)
 def test_scores_are_the_slope_of_the_guide(text):
     own = distribution(text, p=np.array([[0.4], [0.4 + 1e-7]]))
     base = own.first_inner()
     x = base.from_normal(np.random.default_rng(1).standard_normal((*base.noise_shape, 1, 30)))
     pairs = zip(own.coordinates(x), base.scores(x), strict=True)
-    slope = sum(total(np.diff(coordinate, axis=-2) * score.slope) for coordinate, score in pairs if coordinate.shape[-2] > 1)
-    np.testing.assert_allclose(slope / 1e-7, np.diff(total(own.guide(x)), axis=0) / 1e-7, atol=1e-3, rtol=1e-3)
+    slope = sum(
+        total(np.diff(coordinate, axis=-2) * score.slope)
+        for coordinate, score in pairs
+        if coordinate.shape[-2] > 1
+    )
+    np.testing.assert_allclose(
+        slope / 1e-7, np.diff(total(own.guide(x)), axis=0) / 1e-7, atol=1e-3, rtol=1e-3
+    )
 
 
 def test_scrambled_points_stay_stratified_and_differ_by_seed():
@@ -143,11 +180,15 @@ def test_a_net_through_a_point_has_it_as_an_ordinary_member():
     points = np.random.default_rng(0).standard_normal((3, 7))
     members = net_through(points, 16)
     assert (members[:, 0] == points).all()
-    assert (np.sort((special.ndtr(members) * 16).astype(int), axis=1) == np.arange(16)[:, None]).all()
+    assert (
+        np.sort((special.ndtr(members) * 16).astype(int), axis=1) == np.arange(16)[:, None]
+    ).all()
 
 
 @pytest.mark.parametrize("dimension", [1, 3, 20])
 def test_widened_draws_keep_the_normal_moments(dimension):
     z, log_weight = widen(normals(Seed(0), dimension, 2**16), 1.4)
     weight = np.exp(log_weight)
-    np.testing.assert_allclose([weight.mean(), (weight * z[0] ** 2).mean(), (weight**2).mean()], [1, 1, 1.4], atol=0.03)
+    np.testing.assert_allclose(
+        [weight.mean(), (weight * z[0] ** 2).mean(), (weight**2).mean()], [1, 1, 1.4], atol=0.03
+    )

@@ -3,17 +3,21 @@
 import re
 
 import pytest
+from support import ROOT
 
 import boed
 import boed.estimators
 from boed.bundled import copy_example
-from support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(toml|python|csv)(?: title=(\S+))?\n(.*?)```", re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if BLOCK.search(page.read_text("utf-8"))],
+    ids=lambda page: page.name,
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     """A block with a title is a file, which later blocks may use."""
     monkeypatch.chdir(tmp_path)

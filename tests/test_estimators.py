@@ -7,6 +7,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from scipy import special, stats
+from support import bundled, experiment, gaussian_eig, known, line
 
 import boed
 from boed.estimators import ESTIMATORS, POOL
@@ -16,16 +17,31 @@ from boed.evidence.bounds import Bounds
 from boed.evidence.pool import scan
 from boed.precision.interval import Summary
 from boed.sampling import Seed
-from support import bundled, experiment, gaussian_eig, known, line
 
 TWO = {"a": "normal(0, 1)", "b": "normal(0, 1)"}
 EXACT = {
-    "everything": (line(parameters=TWO, observations={"y": "normal([a, b] * x, 1)"}), {"x": 0.7}, math.log(1.49)),
-    "target": (line(parameters=TWO, observations={"y": "normal(a * x + b, 1)"}, goal={"targets": ["a"]}), {"x": 1}, math.log(1.5) / 2),
+    "everything": (
+        line(parameters=TWO, observations={"y": "normal([a, b] * x, 1)"}),
+        {"x": 0.7},
+        math.log(1.49),
+    ),
+    "target": (
+        line(parameters=TWO, observations={"y": "normal(a * x + b, 1)"}, goal={"targets": ["a"]}),
+        {"x": 1},
+        math.log(1.5) / 2,
+    ),
     "future": (line(goal={"predict": "normal(slope, 1)"}), {"x": 1}, math.log(4 / 3) / 2),
-    "finite": (line(parameters={"p": "uniform(0, 1)"}, observations={"y": "bernoulli(p)"}), {"x": 1}, math.log(2) - 0.5),
+    "finite": (
+        line(parameters={"p": "uniform(0, 1)"}, observations={"y": "bernoulli(p)"}),
+        {"x": 1},
+        math.log(2) - 0.5,
+    ),
     "finite target": (
-        line(parameters={"p": "uniform(0, 1)", "q": "uniform(0, 1)"}, observations={"y": "bernoulli(p * q)"}, goal={"targets": ["p"]}),
+        line(
+            parameters={"p": "uniform(0, 1)", "q": "uniform(0, 1)"},
+            observations={"y": "bernoulli(p * q)"},
+            goal={"targets": ["p"]},
+        ),
         {"x": 1},
         stats.bernoulli(0.25).entropy() - 0.5,
     ),
@@ -33,7 +49,11 @@ EXACT = {
 
 
 def summary(own, estimator, size, count=24):
-    return Summary(estimator, size, tuple(replicate(Job(own, estimator, size, Seed(1).spawn(k))) for k in range(count)))
+    return Summary(
+        estimator,
+        size,
+        tuple(replicate(Job(own, estimator, size, Seed(1).spawn(k))) for k in range(count)),
+    )
 
 
 def faults(estimator):
@@ -49,7 +69,9 @@ def faults(estimator):
         if seen.lower > truth + 4 * seen.errors[0] or seen.upper < truth - 4 * seen.errors[1]:
             found.append(f"{name}: [{seen.lower}, {seen.upper}] does not bound {truth}")
         error, noise = seen.eig(0.02) - truth, 4 * seen.se
-        allowed = {"up": (-noise, 0.1), "down": (-0.1, noise), "none": (-noise, noise)}.get(estimator.bias, (-0.1, 0.1))
+        allowed = {"up": (-noise, 0.1), "down": (-0.1, noise), "none": (-noise, noise)}.get(
+            estimator.bias, (-0.1, 0.1)
+        )
         if not allowed[0] <= error <= allowed[1]:
             found.append(f"{name}: off by {error}")
     return found if tried else ["it applies to nothing"]
@@ -65,7 +87,9 @@ def test_a_broken_estimator_fails_the_harness():
         terms = POOL.terms(own, Size(size.n_outer, 8), seed)
         return dataclasses.replace(terms, bounds=Bounds.exactly(terms.bounds.lower))
 
-    assert any("does not bound" in fault for fault in faults(dataclasses.replace(POOL, terms=lower_twice)))
+    assert any(
+        "does not bound" in fault for fault in faults(dataclasses.replace(POOL, terms=lower_twice))
+    )
 
 
 def test_a_registered_estimator_is_used_by_name(monkeypatch):
@@ -90,13 +114,22 @@ def test_an_interval_claims_only_the_sides_that_are_bounded():
 
 
 def test_an_estimator_that_does_not_apply_says_why():
-    with pytest.raises(boed.InputError, match="enumerate does not apply here: the outcomes are continuous"):
+    with pytest.raises(
+        boed.InputError, match="enumerate does not apply here: the outcomes are continuous"
+    ):
         boed.estimate(line(), {"x": 1}, estimator="enumerate")
 
 
 def test_a_discrete_problem_is_summed_exactly():
-    problem = line(parameters={"fault": "bernoulli(0.001)"}, observations={"y": "bernoulli(0.01 + 0.9 * fault)"})
-    truth = stats.bernoulli(0.0109).entropy() - 0.999 * stats.bernoulli(0.01).entropy() - 0.001 * stats.bernoulli(0.91).entropy()
+    problem = line(
+        parameters={"fault": "bernoulli(0.001)"},
+        observations={"y": "bernoulli(0.01 + 0.9 * fault)"},
+    )
+    truth = (
+        stats.bernoulli(0.0109).entropy()
+        - 0.999 * stats.bernoulli(0.01).entropy()
+        - 0.001 * stats.bernoulli(0.91).entropy()
+    )
     assert boed.estimate(problem, {"x": 1}).eig == pytest.approx(truth, abs=1e-6)
 
 
@@ -115,14 +148,28 @@ def test_a_discrete_problem_is_summed_exactly():
 def test_the_kernel_agrees_with_a_plain_sum(observation):
     own = experiment(line(observations={"y": observation}), {"x": 2})
     with own.problem.working():
-        outer, pool = own.outer(Seed(0), 300), own.sample(Seed(1), 5000 if "uniform" not in observation else 64)
-        direct = own.scope(pool).distribution("y").log_prob(outer.given["y"]).reshape(-1, len(pool.state), 300).sum(axis=0)
+        outer, pool = (
+            own.outer(Seed(0), 300),
+            own.sample(Seed(1), 5000 if "uniform" not in observation else 64),
+        )
+        direct = (
+            own.scope(pool)
+            .distribution("y")
+            .log_prob(outer.given["y"])
+            .reshape(-1, len(pool.state), 300)
+            .sum(axis=0)
+        )
         weighted = direct + pool.log_weight - special.logsumexp(pool.log_weight)
         sums = scan(own, pool, outer.given, moments=True)
         expected = special.logsumexp(weighted, axis=0)
         mean = np.where(direct > -np.inf, np.exp(weighted - expected) * direct, 0).sum(axis=0)
         np.testing.assert_allclose(sums.log_evidence, expected, atol=1e-3, rtol=1e-9)
-        np.testing.assert_allclose(sums.mean_log_likelihood[expected > -np.inf], mean[expected > -np.inf], atol=2e-3, rtol=1e-7)
+        np.testing.assert_allclose(
+            sums.mean_log_likelihood[expected > -np.inf],
+            mean[expected > -np.inf],
+            atol=2e-3,
+            rtol=1e-7,
+        )
 
 
 def test_memory_does_not_grow_with_the_pairs():
@@ -143,8 +190,14 @@ def test_a_proposal_that_misses_modes_shows_as_a_gap():
 
 
 def test_the_lower_bound_holds_in_forty_dimensions():
-    problem = line(parameters={"w": {"prior": "normal(0, 1)", "size": 40}}, observations={"y": "normal(w * x, 1)"})
-    truth, seen = gaussian_eig(0.46 * np.eye(40)), summary(experiment(problem, {"x": 0.46}), POOL, Size(512, 512), 8)
+    problem = line(
+        parameters={"w": {"prior": "normal(0, 1)", "size": 40}},
+        observations={"y": "normal(w * x, 1)"},
+    )
+    truth, seen = (
+        gaussian_eig(0.46 * np.eye(40)),
+        summary(experiment(problem, {"x": 0.46}), POOL, Size(512, 512), 8),
+    )
     assert seen.lower + 3 * seen.errors[0] < truth < seen.upper
 
 
@@ -170,13 +223,29 @@ def test_annealing_brackets_a_known_evidence():
     from boed.evidence.integrand import Integrand
     from boed.evidence.proposals import Effort, Fitter
 
-    own = experiment(line(parameters={"w": {"prior": "normal(0, 1)", "size": 8}}, observations={"y": "normal(w * x, 1)"}), {"x": 2})
+    own = experiment(
+        line(
+            parameters={"w": {"prior": "normal(0, 1)", "size": 8}},
+            observations={"y": "normal(w * x, 1)"},
+        ),
+        {"x": 2},
+    )
     with own.problem.working():
-        outer, integrand, generator = own.outer(Seed(0), 128, widen=False), Integrand(own, True, False), Seed(1).generator()
+        outer, integrand, generator = (
+            own.outer(Seed(0), 128, widen=False),
+            Integrand(own, True, False),
+            Seed(1).generator(),
+        )
         fitter = Fitter(integrand, outer.given, 128, Effort(0, 8), generator)
         poor = dataclasses.replace(fit := fitter.fit(), centre=0 * fit.centre)
         truth = stats.norm.logpdf(outer.given["y"], 0, 5**0.5).sum(axis=(0, 1))
-        errors = [annealed(fitter, poor, steps, integrand.own_points(outer, generator)).log_weight - truth[:, None] for steps in (8, 512)]
+        errors = [
+            annealed(fitter, poor, steps, integrand.own_points(outer, generator)).log_weight
+            - truth[:, None]
+            for steps in (8, 512)
+        ]
     short, long = ((error[:, 1:].mean(), error[:, 0].mean()) for error in errors)
     assert short[0] < 4 * long[0] < 0 < 4 * long[1] < short[1]
-    assert special.logsumexp(errors[1][:, 1:]) - np.log(errors[1][:, 1:].size) == pytest.approx(0, abs=0.25)
+    assert special.logsumexp(errors[1][:, 1:]) - np.log(errors[1][:, 1:].size) == pytest.approx(
+        0, abs=0.25
+    )

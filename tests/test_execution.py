@@ -6,9 +6,9 @@ import subprocess
 import time
 
 import pytest
+from support import LINE, bundled, command, run, written
 
 import boed
-from support import LINE, bundled, command, run, written
 
 SLOW = LINE.replace("slope * x", "f(slope, x)") + '[functions]\nf = "own.py:f"\n'
 SIMULATOR = """
@@ -40,7 +40,12 @@ def ranked(folder, *options):
 
 
 def stopped(folder, number):
-    process = subprocess.Popen(command("rank", "slow.toml", "--out", "out"), cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    process = subprocess.Popen(
+        command("rank", "slow.toml", "--out", "out"),
+        cwd=folder,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+    )
     while len(calls(folder)) < 1500 and process.poll() is None:
         time.sleep(0.02)
     process.send_signal(number)
@@ -54,19 +59,26 @@ def test_one_seed_gives_one_answer_on_any_workers():
     problem, options = bundled("pharmacokinetics"), {"seed": 5, "tolerance": 0.008}
     alone = boed.rank(problem, workers=1, **options).designs
     assert boed.rank(problem, workers=2, **options).designs == alone
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
         assert boed.rank(problem, scheduler=cluster.scheduler_address, **options).designs == alone
     assert boed.rank(problem, seed=6, tolerance=0.008).designs != alone
 
 
 def test_a_search_too_is_the_same_on_any_workers():
-    first, second = (boed.search(bundled("pharmacokinetics"), effort=0.2, workers=workers).designs for workers in (1, 2))
+    first, second = (
+        boed.search(bundled("pharmacokinetics"), effort=0.2, workers=workers).designs
+        for workers in (1, 2)
+    )
     assert first == second
 
 
 def test_a_slow_model_is_planned_for_and_no_run_is_repeated(slow):
     notes = []
-    result = boed.rank(boed.load(slow / "slow.toml"), workers=1, max_model_runs=2500, progress=notes.append)
+    result = boed.rank(
+        boed.load(slow / "slow.toml"), workers=1, max_model_runs=2500, progress=notes.append
+    )
     assert len(calls(slow)) == len({*calls(slow)}) <= 2500
     assert result.best.eig == pytest.approx(1.1513, abs=0.03)
     assert any("A model run takes" in note.stage for note in notes)

@@ -3,14 +3,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
+from support import line
 
 import boed
 from boed.arrays import lift
 from boed.formula import Call, Tally, parse
-from support import line
 
 GENERATOR = np.random.default_rng(0)
-DRAWS = {"a": GENERATOR.random(5), "v": GENERATOR.random((5, 3)), "m": GENERATOR.random((5, 2, 3)), "k": np.array([0.0, 1, 1, 0, 1])}
+DRAWS = {
+    "a": GENERATOR.random(5),
+    "v": GENERATOR.random((5, 3)),
+    "m": GENERATOR.random((5, 2, 3)),
+    "k": np.array([0.0, 1, 1, 0, 1]),
+}
 FIXED = {"c": np.array([1.0, 2, 3]), "i": np.array([2, 0]), "kind": np.array("lcms")}
 
 
@@ -21,7 +26,9 @@ def evaluate(text):
         if isinstance(node, Call):
             node.check({})
     with np.errstate(all="ignore"):
-        return expression.evaluate(values | {name: lift(value) for name, value in FIXED.items()}, Tally())
+        return expression.evaluate(
+            values | {name: lift(value) for name, value in FIXED.items()}, Tally()
+        )
 
 
 @pytest.mark.parametrize(
@@ -47,7 +54,12 @@ def evaluate(text):
 def test_a_formula_means_for_each_draw_what_numpy_does(text, numpy):
     found = evaluate(text)
     for draw in range(5):
-        names = {"np": np, "special": special, **FIXED, **{name: value[draw] for name, value in DRAWS.items()}}
+        names = {
+            "np": np,
+            "special": special,
+            **FIXED,
+            **{name: value[draw] for name, value in DRAWS.items()},
+        }
         expected = eval(numpy or text, names)
         assert found.shape[:-2] == np.shape(expected)
         np.testing.assert_allclose(found[..., 0, draw % found.shape[-1]], expected, rtol=1e-12)
@@ -76,7 +88,10 @@ def test_huge_powers_overflow_at_once():
 
 def test_any_word_is_a_name_unless_it_is_called():
     names = ["beta", "gamma", "mean", "lambda", "θ", "µ", "in", "True"]
-    problem = line(parameters=dict.fromkeys(names, "beta(2, 2)"), observations={"y": f"normal(mean([{', '.join(names)}]) * x, 1)"})
+    problem = line(
+        parameters=dict.fromkeys(names, "beta(2, 2)"),
+        observations={"y": f"normal(mean([{', '.join(names)}]) * x, 1)"},
+    )
     assert sorted(problem.model.parameters) == sorted(names)
 
 
@@ -99,7 +114,13 @@ def _calls(parts):
 
 
 @settings(max_examples=1500)
-@given(st.recursive(st.sampled_from([*DRAWS, *FIXED, "0", "1", "(-1)", "1e308", "(0/0)", "'x'"]), _calls, max_leaves=5))
+@given(
+    st.recursive(
+        st.sampled_from([*DRAWS, *FIXED, "0", "1", "(-1)", "1e308", "(0/0)", "'x'"]),
+        _calls,
+        max_leaves=5,
+    )
+)
 def test_any_well_formed_formula_gives_an_array_or_a_clear_error(text):
     try:
         assert evaluate(text).ndim >= 2

@@ -6,11 +6,19 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-
-import boed
 from support import KNOWN, assert_holds, bundled, known, line, miss
 
-COSTLY = {"funnel", "funnel_spread", "many_kinks", "many_outliers", "symmetric_modes", "thirty_factors", "tilted_censoring"}
+import boed
+
+COSTLY = {
+    "funnel",
+    "funnel_spread",
+    "many_kinks",
+    "many_outliers",
+    "symmetric_modes",
+    "thirty_factors",
+    "tilted_censoring",
+}
 
 
 @pytest.mark.parametrize("name", KNOWN)
@@ -22,7 +30,14 @@ def test_the_default_interval_holds_the_truth(name):
 
 def test_coverage_over_seeds():
     misses = []
-    for name in ("censored", "correlated", "earlier_readings", "rare_event", "heavy_tails", "sharp_reading"):
+    for name in (
+        "censored",
+        "correlated",
+        "earlier_readings",
+        "rare_event",
+        "heavy_tails",
+        "sharp_reading",
+    ):
         problem, answers = known(name)
         for seed in range(12):
             misses += [miss(own, answers[own.name]) > 1e-5 for own in boed.rank(problem, seed=seed)]
@@ -30,7 +45,11 @@ def test_coverage_over_seeds():
 
 
 LOW_NOISE = {
-    "parameters": {"ka": "lognormal(0, sqrt(0.05))", "ke": "lognormal(log(0.1), sqrt(0.05))", "V": "lognormal(log(20), sqrt(0.05))"},
+    "parameters": {
+        "ka": "lognormal(0, sqrt(0.05))",
+        "ke": "lognormal(log(0.1), sqrt(0.05))",
+        "V": "lognormal(log(20), sqrt(0.05))",
+    },
     "design": {"t": {"low": 0, "high": 24, "size": 15}},
     "observations": {"y": "normal(400 / V * ka / (ka - ke) * (exp(-ke * t) - exp(-ka * t)), 0.1)"},
 }
@@ -101,7 +120,10 @@ FEW = settings(max_examples=5)
 @FEW
 @given(TIMES, st.sampled_from([1e-9, 1e7]))
 def test_the_eig_ignores_units_and_the_order_of_readings(times, unit):
-    assert near(boed.estimate(decay(), {"t": times}, tolerance=0.01), boed.estimate(decay(unit), {"t": times[::-1]}, tolerance=0.01))
+    assert near(
+        boed.estimate(decay(), {"t": times}, tolerance=0.01),
+        boed.estimate(decay(unit), {"t": times[::-1]}, tolerance=0.01),
+    )
 
 
 @FEW
@@ -114,7 +136,10 @@ def test_another_reading_never_lowers_the_eig(times):
 @FEW
 @given(TIMES, st.sampled_from(["size", "rate", "size / rate"]))
 def test_a_target_never_gains_more_than_everything(times, target):
-    part, whole = (boed.estimate(decay(goal=goal), {"t": times}, tolerance=0.02) for goal in ({"targets": [target]}, {}))
+    part, whole = (
+        boed.estimate(decay(goal=goal), {"t": times}, tolerance=0.02)
+        for goal in ({"targets": [target]}, {})
+    )
     assert part.eig <= whole.eig or near(part, whole)
 
 
@@ -125,6 +150,8 @@ def test_a_target_never_gains_more_than_everything(times, target):
 )  # fmt: skip
 def test_repeats_are_worth_their_separate_readings(reading):
     prior = {"p": "beta(3, 3)"}
-    repeated = line(parameters=prior, observations={"y": {"distribution": reading, "repeats": "[x, 0, 1]"}})
+    repeated = line(
+        parameters=prior, observations={"y": {"distribution": reading, "repeats": "[x, 0, 1]"}}
+    )
     separate = line(parameters=prior, observations=dict.fromkeys("abcd", reading))
     assert near(*(boed.estimate(own, {"x": 3}, tolerance=0.006) for own in (repeated, separate)))

@@ -5,17 +5,20 @@ import numpy as np
 import pytest
 from matplotlib.figure import Figure
 from scipy import stats
+from support import ROOT, line
 
 import boed
 from boed.output.wording import Unit
-from support import ROOT, line
 
 WIDTH = 2 * stats.norm.ppf(0.95)
 
 
 @pytest.mark.parametrize("estimator", ["pool", "adaptive"])
 def test_expected_ranges_match_the_closed_form(estimator):
-    problem = line(parameters={"a": "normal(10, 2)", "b": "normal(0, 1)"}, observations={"y": "normal([a, a + b * x], 1)"})
+    problem = line(
+        parameters={"a": "normal(10, 2)", "b": "normal(0, 1)"},
+        observations={"y": "normal([a, a + b * x], 1)"},
+    )
     learned = boed.rank(problem, [{"x": 2}], estimator=estimator).analysed().analysis.learned
     loading = np.array([[1, 0], [1, 2]])
     after = np.sqrt(np.diag(np.linalg.inv(np.diag([0.25, 1]) + loading.T @ loading)))
@@ -25,13 +28,19 @@ def test_expected_ranges_match_the_closed_form(estimator):
 
 
 def test_the_chance_of_picking_the_right_model():
-    problem = line(parameters={"form": "bernoulli(0.5)", "b": "normal(0, 1)"}, observations={"y": "normal(form * x + b, 1)"}, goal={"targets": ["form"]})
+    problem = line(
+        parameters={"form": "bernoulli(0.5)", "b": "normal(0, 1)"},
+        observations={"y": "normal(form * x + b, 1)"},
+        goal={"targets": ["form"]},
+    )
     (own,) = boed.rank(problem, [{"x": 2}]).analysed().analysis.identified
     assert (own.before, own.after) == pytest.approx((0.5, stats.norm.cdf(0.5**0.5)), abs=0.02)
 
 
 def test_slack_and_dropped_readings_match_the_closed_form():
-    problem = line(design={"t": {"low": 0, "high": 4, "size": 2}}, observations={"y": "normal(slope * t, 1)"})
+    problem = line(
+        design={"t": {"low": 0, "high": 4, "size": 2}}, observations={"y": "normal(slope * t, 1)"}
+    )
     analysis = boed.rank(problem, [{"t": [1, 4]}]).analysed().analysis
     kept = 18**0.99
     assert analysis.slices[0].window == pytest.approx((math.sqrt(kept - 17), 4), abs=0.04)
@@ -48,7 +57,10 @@ def test_variants_say_whether_the_recommendation_survives():
         variants={"wider": {"parameters": {"slope": "normal(0, 3)"}}, "later": {"peak": 3}},
     )
     variants = boed.rank(problem).analysed().analysis.variants
-    assert [(own.name, own.survives, own.best) for own in variants] == [("wider", True, "early"), ("later", False, "late")]
+    assert [(own.name, own.survives, own.best) for own in variants] == [
+        ("wider", True, "early"),
+        ("later", False, "late"),
+    ]
 
 
 def test_intervals_are_rounded_outwards_to_their_error():
@@ -68,16 +80,25 @@ def test_the_page_works_offline_at_desktop_and_phone_width(tmp_path):
     from playwright.sync_api import sync_playwright
 
     boed.load_result(ROOT / "tests" / "stored" / "format-1.json").save(tmp_path)
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    quiet = [
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+        "--disable-quic",
+    ]
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet).new_page()
+        page = playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=quiet
+        ).new_page()
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "report.html").as_uri())
         for width in (1200, 375):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("document.images.length > 5 && [...document.images].every(image => image.naturalWidth > 0)")
+        assert page.evaluate(
+            "document.images.length > 5 && [...document.images].every(image => image.naturalWidth > 0)"
+        )
         assert page.locator("h2").first.inner_text().startswith("Run")
         assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
         assert page.pdf().startswith(b"%PDF")

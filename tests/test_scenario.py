@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import LINE, ROOT, line, written
 
 import boed
 from boed.scenario.schema import Scenario
-from support import LINE, ROOT, line, written
 
 
 @pytest.mark.parametrize(
@@ -59,12 +59,19 @@ def test_python_and_a_file_describe_the_same_problem(tmp_path):
 
 
 def test_a_model_undefined_only_far_in_the_tail_still_runs():
-    problem = line(parameters={"slope": "normal(5.3, 1)"}, observations={"y": "normal(sqrt(slope)^2 * x, 1)"})
-    assert boed.estimate(problem, {"x": 1}, tolerance=0.001).eig == pytest.approx(np.log(2) / 2, abs=0.002)
+    problem = line(
+        parameters={"slope": "normal(5.3, 1)"}, observations={"y": "normal(sqrt(slope)^2 * x, 1)"}
+    )
+    assert boed.estimate(problem, {"x": 1}, tolerance=0.001).eig == pytest.approx(
+        np.log(2) / 2, abs=0.002
+    )
 
 
 def test_the_published_schema_is_the_models_own():
-    assert json.loads((ROOT / "docs" / "scenario.schema.json").read_text()) == Scenario.model_json_schema()
+    assert (
+        json.loads((ROOT / "docs" / "scenario.schema.json").read_text())
+        == Scenario.model_json_schema()
+    )
 
 
 PLACES = [
@@ -75,8 +82,17 @@ PLACES = [
 ]  # fmt: skip
 TEXTS = ["", "x", "k", "w", "w[5]", "w[0]", "w[2:]", "mu", "y", "slope", "x < 1", "k == 1", "[]", "'a'", "normal(w, c)", "poisson(w)", "normal(0, [1, 2, 3])", "categorical(slope)",
          "dirichlet(1)", "mvnormal(w, 1)", "multinomial(2, 0.5)", "truncated(normal(0, 1), low=2, high=1)", "binomial(1e300, 0.5)", "a.py:f", "normal(w[2:], 1)"]  # fmt: skip
-LEAVES = st.sampled_from([*TEXTS, 0, 1, -1, 2, 0.5, 10**30, 1e308, float("nan"), float("inf"), True])
-VALUES = st.recursive(LEAVES, lambda own: st.lists(own, max_size=3) | st.dictionaries(st.sampled_from(["low", "prior", "file", "c"]), own, max_size=2), max_leaves=4)
+LEAVES = st.sampled_from(
+    [*TEXTS, 0, 1, -1, 2, 0.5, 10**30, 1e308, float("nan"), float("inf"), True]
+)
+VALUES = st.recursive(
+    LEAVES,
+    lambda own: (
+        st.lists(own, max_size=3)
+        | st.dictionaries(st.sampled_from(["low", "prior", "file", "c"]), own, max_size=2)
+    ),
+    max_leaves=4,
+)
 
 
 @settings(max_examples=700)

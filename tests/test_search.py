@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support import assert_holds, bundled, experiment, gaussian_eig, line
 
 import boed
 from boed.estimators import POOL
@@ -10,13 +11,16 @@ from boed.optimisation.gradient import Probe, changes
 from boed.optimisation.objective import Gauge
 from boed.optimisation.space import Space
 from boed.sampling import Seed
-from support import assert_holds, bundled, experiment, gaussian_eig, line
 
 TWO = {"w": {"prior": "normal(0, 1)", "size": 2}}
 
 
 def spaced(design, *constraints):
-    return line(design=design, observations={"y": "normal(slope, 1)"}, goal={"constraints": list(constraints)})
+    return line(
+        design=design,
+        observations={"y": "normal(slope, 1)"},
+        goal={"constraints": list(constraints)},
+    )
 
 
 SPACES = [
@@ -26,10 +30,17 @@ SPACES = [
     spaced({"n": {"low": [0, 2, 5], "high": [4, 90, 7], "integer": True, "size": 3, "total": 20}}),
     spaced({"n": {"low": 0, "high": 20, "integer": True, "size": 4, "total": 22, "min_gap": 2}}),
     spaced({"share": {"low": 0, "high": 1, "size": [2, 3], "total": 1}}),
-    spaced({"s": {"choices": list("abcdef"), "size": 4, "distinct": True}, "k": {"choices": [0.5, 7]}}),
+    spaced(
+        {"s": {"choices": list("abcdef"), "size": 4, "distinct": True}, "k": {"choices": [0.5, 7]}}
+    ),
     spaced({"x": {"low": -1, "high": 1, "size": 3}}, "sum(x^2) == 1", "x[0] >= x[1] + 0.5"),
-    spaced({"n": {"low": 1, "high": 500, "integer": True, "size": 2}}, "3 * n[0] + 7 * n[1] == 1000"),
-    spaced({"n": {"low": 1, "high": 9, "integer": True}, "dose": {"low": 5, "high": 60}}, "n * dose == 100"),
+    spaced(
+        {"n": {"low": 1, "high": 500, "integer": True, "size": 2}}, "3 * n[0] + 7 * n[1] == 1000"
+    ),
+    spaced(
+        {"n": {"low": 1, "high": 9, "integer": True}, "dose": {"low": 5, "high": 60}},
+        "n * dose == 100",
+    ),
 ]
 
 
@@ -37,10 +48,15 @@ SPACES = [
 def test_coded_designs_are_feasible(problem, seed):
     space = Space(problem)
     with problem.working():
-        points = space.some_feasible(np.random.default_rng(seed).uniform(-0.1, 1.1, (3, space.size)), 3)
+        points = space.some_feasible(
+            np.random.default_rng(seed).uniform(-0.1, 1.1, (3, space.size)), 3
+        )
         assert points
         for point in points:
-            assert problem.breaks(problem.read_design(problem.plain(space.design(space.tidy(point))))) == []
+            assert (
+                problem.breaks(problem.read_design(problem.plain(space.design(space.tidy(point)))))
+                == []
+            )
 
 
 @pytest.mark.parametrize(
@@ -58,7 +74,10 @@ def test_an_empty_feasible_set_is_a_clear_error(problem):
 
 
 def test_gaps_hold_readings_apart():
-    problem = line(design={"t": {"low": 0, "high": 5, "size": 3, "min_gap": 0.5}}, observations={"y": "normal(slope * exp(-t), 0.1)"})
+    problem = line(
+        design={"t": {"low": 0, "high": 5, "size": 3, "min_gap": 0.5}},
+        observations={"y": "normal(slope * exp(-t), 0.1)"},
+    )
     result = boed.search(problem)
     assert result.best.design["t"] == pytest.approx([0, 0.5, 1], abs=0.01)
     assert_holds(result.best, 2.5097, 2e-3)
@@ -109,16 +128,25 @@ def test_the_search_climbs_past_what_a_pool_can_measure():
     assert gaussian_eig(100 * np.array(best.design["x"])) > gaussian_eig(200 * np.eye(4)) - 0.05
 
 
-@pytest.mark.parametrize(("name", "design"), [("nonlinear", {"d": 1}), ("delay_discounting", {"A": 64}), ("ab_test", {"n": 5})])
+@pytest.mark.parametrize(
+    ("name", "design"),
+    [("nonlinear", {"d": 1}), ("delay_discounting", {"A": 64}), ("ab_test", {"n": 5})],
+)
 def test_published_optima(name, design):
     best = boed.search(bundled(name)).best
     assert (best.origin, best.design) == ("search", design)
 
 
-@pytest.mark.parametrize(("name", "least", "tolerance"), [("death_process", 0.9830, 1e-4), ("pharmacokinetics", 4.51, 0.005)])
+@pytest.mark.parametrize(
+    ("name", "least", "tolerance"),
+    [("death_process", 0.9830, 1e-4), ("pharmacokinetics", 4.51, 0.005)],
+)
 def test_published_designs_are_matched_or_beaten(name, least, tolerance):
     problem = bundled(name)
-    assert boed.estimate(problem, boed.search(problem).best.design, seed=99, tolerance=tolerance).eig >= least
+    assert (
+        boed.estimate(problem, boed.search(problem).best.design, seed=99, tolerance=tolerance).eig
+        >= least
+    )
 
 
 @pytest.mark.parametrize("method", ["auto", "bayes", "exchange", "grid", "random"])
@@ -127,14 +155,35 @@ def test_each_method_works_within_a_cap(method):
     result = boed.search(problem, search=method, evaluations=60)
     assert result.search.evaluations <= 60
     assert result.best.design["x"] == pytest.approx(2.6, abs=0.3)
-    assert method == "auto" or {stage.name for stage in result.search.stages} <= {"start", method, "polish", "final race"}
+    assert method == "auto" or {stage.name for stage in result.search.stages} <= {
+        "start",
+        method,
+        "polish",
+        "final race",
+    }
 
 
-@pytest.mark.parametrize(("reading", "goal"), [("normal(w[0] * x + w[1], 1)", []), ("normal(w[0] * x + w[1], 1)", ["w[0]"]), ("bernoulli(sigmoid(w[0] * x + w[1]))", [])])
+@pytest.mark.parametrize(
+    ("reading", "goal"),
+    [
+        ("normal(w[0] * x + w[1], 1)", []),
+        ("normal(w[0] * x + w[1], 1)", ["w[0]"]),
+        ("bernoulli(sigmoid(w[0] * x + w[1]))", []),
+    ],
+)
 def test_the_design_gradient_matches_a_difference(reading, goal):
     problem = line(parameters=TWO, observations={"y": reading}, goal={"targets": goal})
     own, size = experiment(problem, {"x": 1}), Size(2048, 2048)
-    probes = (Probe(own, [problem.read_design({"x": 1 + 1e-6})], Gauge(POOL, size, 0, 0, 0, 0), size, Seed(k)) for k in range(16))
+    probes = (
+        Probe(
+            own,
+            [problem.read_design({"x": 1 + 1e-6})],
+            Gauge(POOL, size, 0, 0, 0, 0),
+            size,
+            Seed(k),
+        )
+        for k in range(16)
+    )
     slope = np.mean([changes(probe)[0].sum() for probe in probes]) / 1e-6
     low, high = (boed.estimate(problem, {"x": x}, tolerance=5e-4).eig for x in (0.85, 1.15))
     assert slope == pytest.approx((high - low) / 0.3, rel=0.1)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support import LINE, line, written
 
 import boed
 from boed.output.files import ranking_csv
-from support import LINE, line, written
 
 CLEAN = "x,y\n0.5,0.9\n2,-2.625\n3,\n1,<0.4\n"
 SAVED = {
@@ -29,7 +29,11 @@ SAVED = {
 def readings(folder, content):
     scenario = written(folder, line_toml=LINE, data_csv=content)
     rows = boed.load(scenario, data=folder / "data.csv").data.rows
-    return [(row.design["x"].item(), row.values["y"].item(), row.sides["y"].item()) for row in rows if row.values]
+    return [
+        (row.design["x"].item(), row.values["y"].item(), row.sides["y"].item())
+        for row in rows
+        if row.values
+    ]
 
 
 @pytest.mark.parametrize("content", [CLEAN, *SAVED.values()], ids=["clean", *SAVED])
@@ -59,7 +63,29 @@ def test_an_unclear_table_names_the_cause(tmp_path, content, parts):
         assert part in str(caught.value)
 
 
-CELLS = ["x", "y", "y[0]", "y[9999999999]", "x[0,1]", "1", "2,5", "<", "<1", "1e999", "NA", '"', "#", ",", ",", ";", "\t", " ", "\n", "\n", "\r"]
+CELLS = [
+    "x",
+    "y",
+    "y[0]",
+    "y[9999999999]",
+    "x[0,1]",
+    "1",
+    "2,5",
+    "<",
+    "<1",
+    "1e999",
+    "NA",
+    '"',
+    "#",
+    ",",
+    ",",
+    ";",
+    "\t",
+    " ",
+    "\n",
+    "\n",
+    "\r",
+]
 
 
 @settings(max_examples=500)
@@ -93,7 +119,9 @@ def test_a_ranking_fed_back_gives_the_same_designs(tmp_path):
     table = written(tmp_path, ranking_csv=ranking_csv(result))
     assert ",=" not in table.read_text("utf-8")
     again = boed.load(tmp_path / "bare.toml", candidates=table)
-    assert {name: again.plain(design) for name, design in again.candidates.items()} == {d.name: d.design for d in result}
+    assert {name: again.plain(design) for name, design in again.candidates.items()} == {
+        d.name: d.design for d in result
+    }
 
 
 def test_constants_come_from_a_column(tmp_path):

@@ -25,13 +25,17 @@ def analyse(setup: Setup, designs: list[Estimate], runner: Runner, seed: Seed) -
         "What will be learned": lambda: what_is_learned(experiment, best, seed.spawn("learning")),
         "Slack": slack.slices,
         "Practical changes": slack.compromises,
-        "Sensitivity": lambda: {"variants": under_variants(setup.problem, designs, runner, seed.spawn("variants"))},
+        "Sensitivity": lambda: {
+            "variants": under_variants(setup.problem, designs, runner, seed.spawn("variants"))
+        },
     }
     found: dict[str, Any] = {}
     for done, (title, part) in enumerate(parts.items(), 1):
         try:
             found |= part()
         except BoedError as error:
-            notes.append(f"{title}: left out, because {error.key + ': ' if error.key else ''}{error.cause}.")
+            notes.append(
+                f"{title}: left out, because {error.key + ': ' if error.key else ''}{error.cause}."
+            )
         runner.tell("Analysing", done, len(parts))
     return Analysis(**found, notes=notes + slack.notes)

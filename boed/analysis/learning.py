@@ -24,18 +24,27 @@ _MOST_QUANTITIES = 12
 _POSTERIOR_DRAWS = 512
 
 
-def quantities(experiment: Experiment, draws: Draws, seed: Seed) -> Iterator[tuple[str, str, Array]]:
+def quantities(
+    experiment: Experiment, draws: Draws, seed: Seed
+) -> Iterator[tuple[str, str, Array]]:
     """Name, unit and `(n_inner, n_outer)` values of each element that the goal is about."""
     problem, scope = experiment.problem, experiment.scope(draws, run=False)
     named = {target.text: target.expression for target in problem.goal.targets}
-    values = {text: formula.evaluate(scope.needing(formula.names)) for text, formula in (named or {n: Name(n) for n in problem.model.named_parameters}).items()}
+    values = {
+        text: formula.evaluate(scope.needing(formula.names))
+        for text, formula in (named or {n: Name(n) for n in problem.model.named_parameters}).items()
+    }
     if FUTURE in problem.model.nodes:
         noise = seed.generator().standard_normal((*experiment.noise_shapes[FUTURE], *draws.shape))
         values = {"the predicted outcome": scope.distribution(FUTURE).from_normal(noise)}
     for name, value in values.items():
         for element in np.ndindex(own_shape(value)):
             label = f"{name}[{','.join(map(str, element))}]" if element else name
-            yield label, problem.units.get(name.split("[")[0], ""), np.broadcast_to(1.0 * value[element], draws.shape)
+            yield (
+                label,
+                problem.units.get(name.split("[")[0], ""),
+                np.broadcast_to(1.0 * value[element], draws.shape),
+            )
 
 
 def belief_draws(experiment: Experiment, seed: Seed, count: int) -> Draws:
@@ -49,12 +58,16 @@ def belief_draws(experiment: Experiment, seed: Seed, count: int) -> Draws:
 def _posteriors(experiment: Experiment, best: Estimate, seed: Seed) -> tuple[Outer, Draws]:
     assert best.plan is not None
     slow = experiment.setup.slow
-    if best.plan.estimator == "adaptive" or (best.plan.estimator not in ("pool", "enumerate") and not slow):
+    if best.plan.estimator == "adaptive" or (
+        best.plan.estimator not in ("pool", "enumerate") and not slow
+    ):
         count = 2 if slow else int(np.clip(2e9 / (1500 * (experiment.cost_per_run + 200)), 16, 256))
         outer = experiment.outer(seed, 2 ** int(np.log2(count)), widen=False)
         integrand = Integrand(experiment, outcome=True, goal=False)
         level = 2 if best.plan.n_inner > 128 else 1
-        return outer, fitted_rivals(integrand, outer, level, _POSTERIOR_DRAWS, seed.spawn("inner"), _POSTERIOR_DRAWS)[0]
+        return outer, fitted_rivals(
+            integrand, outer, level, _POSTERIOR_DRAWS, seed.spawn("inner"), _POSTERIOR_DRAWS
+        )[0]
     members = 512 if slow else int(np.clip(8 * best.plan.n_inner, 4096, 2**15))
     pools = Pools(experiment, Size(256, members), seed)
     outer = pools.outer(widen_noise=False)
@@ -74,18 +87,26 @@ def what_is_learned(experiment: Experiment, best: Estimate, seed: Seed) -> dict[
     weights = shares(outer.log_weight)
     now = belief_draws(experiment, seed.spawn("now"), 256 if experiment.setup.slow else 8192)
     learned, identified = [], []
-    pairs = zip(quantities(experiment, now, seed), quantities(experiment, posteriors, seed), strict=True)
-    for _, ((name, unit, before), (_, _, after)) in zip(range(_MOST_QUANTITIES), pairs, strict=False):
+    pairs = zip(
+        quantities(experiment, now, seed), quantities(experiment, posteriors, seed), strict=True
+    )
+    for _, ((name, unit, before), (_, _, after)) in zip(
+        range(_MOST_QUANTITIES), pairs, strict=False
+    ):
         levels, counts = np.unique(before, return_counts=True)
         if len(levels) <= 12:
             chances = (after == levels[:, None, None]).mean(axis=1).max(axis=0)
-            identified.append(Identified(name=name, before=counts.max() / counts.sum(), after=weights @ chances))
+            identified.append(
+                Identified(name=name, before=counts.max() / counts.sum(), after=weights @ chances)
+            )
             continue
         low, median, high = np.quantile(before, RANGE)
         lows, medians, highs = np.quantile(after, RANGE, axis=0)
         typical = np.argsort(np.abs(medians - median))[: max(len(medians) // 4, 1)]
         offsets = [float(np.median((end - medians)[typical])) for end in (lows, highs)]
-        narrow, wide = np.quantile(highs - lows, [0.05, 0.95], weights=weights, method="inverted_cdf")
+        narrow, wide = np.quantile(
+            highs - lows, [0.05, 0.95], weights=weights, method="inverted_cdf"
+        )
         learned.append(
             Learned(
                 name=name, unit=unit, before=(low, high), median=median,

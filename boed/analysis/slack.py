@@ -35,7 +35,9 @@ class Slack:
     def __init__(self, experiment: Experiment, best: Estimate, runner: Runner, seed: Seed) -> None:
         self.experiment, self.design, self.eig = experiment, experiment.design, best.eig or 0.0
         self.runner, self.seed, self.notes = runner, seed, list[str]()
-        self.budget = runner.settings.effort * (_SLOW_RUNS * SLOW_RUN if experiment.setup.slow else _WORK / experiment.setup.excess)
+        self.budget = runner.settings.effort * (
+            _SLOW_RUNS * SLOW_RUN if experiment.setup.slow else _WORK / experiment.setup.excess
+        )
         # A candidate may have another length than the search uses.
         variables = {}
         for name, variable in experiment.problem.variables.items():
@@ -47,14 +49,23 @@ class Slack:
     @cached_property
     def objective(self) -> Objective:
         objective = Objective(self.experiment.setup, self.runner, self.seed)
-        if not objective.calibrate(self.design, 0.1 if self.experiment.setup.slow else 0.02, self.budget / 30):
+        if not objective.calibrate(
+            self.design, 0.1 if self.experiment.setup.slow else 0.02, self.budget / 30
+        ):
             raise RunError("the time ran out")
         return objective
 
     def _level(self, count: int, work: float, least: int = 0) -> int | None:
         """The finest level at which this many designs are affordable."""
         gauge = self.objective.gauge
-        return next((k for k in range(3, least - 1, -1) if count * gauge.work_at(k, self.experiment) <= work), None)
+        return next(
+            (
+                k
+                for k in range(3, least - 1, -1)
+                if count * gauge.work_at(k, self.experiment) <= work
+            ),
+            None,
+        )
 
     def _changes(self, designs: list[Design | None], level: int) -> Array:
         """Each design's score less the recommended one's, by replicate; NaN where there is none."""
@@ -78,7 +89,10 @@ class Slack:
             if not np.allclose(point[list(values)], list(values.values())):
                 return None
         design = space.design(point)
-        repeats = any(space.owner[k].distinct and space.owner[k].breaks(design[space.owner[k].name]) for k in values)
+        repeats = any(
+            space.owner[k].distinct and space.owner[k].breaks(design[space.owner[k].name])
+            for k in values
+        )
         return None if repeats or any(m.violation for m in self.problem.margins(design)) else design
 
     def _values(self, k: int, count: int | None) -> Array:
@@ -87,36 +101,76 @@ class Slack:
         if space.choice[k]:
             return np.arange(space.high[k] + 1)[:40]
         centre = space.unit(point)[k]
-        units = np.linspace(0, 1, count) if count else np.concatenate([centre - _OFFSETS, centre + _OFFSETS])
-        values = np.array([space.from_unit(np.full(space.size, unit))[k] for unit in np.clip(units, 0, 1)])
+        units = (
+            np.linspace(0, 1, count)
+            if count
+            else np.concatenate([centre - _OFFSETS, centre + _OFFSETS])
+        )
+        values = np.array(
+            [space.from_unit(np.full(space.size, unit))[k] for unit in np.clip(units, 0, 1)]
+        )
         if space.step[k]:
-            values = np.append(values, np.clip(point[k] + space.step[k] * np.array([-1, 1]), space.low[k], space.high[k]))
+            values = np.append(
+                values,
+                np.clip(point[k] + space.step[k] * np.array([-1, 1]), space.low[k], space.high[k]),
+            )
             values = space.low[k] + space.step[k] * np.rint((values - space.low[k]) / space.step[k])
-        return np.unique(np.round(values, 12)) if count == _SURFACE_SIDE else np.unique(np.append(values[np.abs(values - point[k]) > 1e-9 * abs(point[k])], point[k]))
+        return (
+            np.unique(np.round(values, 12))
+            if count == _SURFACE_SIDE
+            else np.unique(
+                np.append(values[np.abs(values - point[k]) > 1e-9 * abs(point[k])], point[k])
+            )
+        )
 
     def slices(self) -> dict[str, Any]:
         space, free = self.space, np.flatnonzero(self.space.free)
         room = int(self.budget / self.objective.gauge.work / 11)
         if not room or not len(free):
-            raise RunError("the model is too slow to try other settings" if len(free) else "no setting can vary")
-        shown = free[np.unique(np.linspace(0, len(free) - 1, min(len(free), _MOST_SETTINGS, room)).round().astype(int))]
+            raise RunError(
+                "the model is too slow to try other settings"
+                if len(free)
+                else "no setting can vary"
+            )
+        shown = free[
+            np.unique(
+                np.linspace(0, len(free) - 1, min(len(free), _MOST_SETTINGS, room))
+                .round()
+                .astype(int)
+            )
+        ]
         if len(shown) < len(free):
             self.notes.append(f"Slack is shown for {len(shown)} of the {len(free)} settings.")
         fine = len(free) <= 2 and room >= 8
         values = [self._values(k, 41 if fine else None) for k in shown]
-        designs = [self._moved({k: value}) for k, own in zip(shown, values, strict=True) for value in own]
+        designs = [
+            self._moved({k: value}) for k, own in zip(shown, values, strict=True) for value in own
+        ]
         changes = self._changes(designs, self._level(len(designs), self.budget) or 0).mean(axis=1)
         parts = np.split(changes, np.cumsum([len(own) for own in values])[:-1])
         slices = [self._slice(*own) for own in zip(shown, values, parts, strict=True)]
-        flat = len(free) == 2 and not space.choice[free].any() and all(space.owner[k].total is None for k in free)
+        flat = (
+            len(free) == 2
+            and not space.choice[free].any()
+            and all(space.owner[k].total is None for k in free)
+        )
         return {"slices": slices, "surface": self._surface(*free) if flat and room >= 30 else None}
 
     def _slice(self, k: int, values: Array, changes: Array) -> Slice:
         variable, chosen = self.space.owner[k], self.space.point(self.design)[k]
-        shared = {"name": self.space.labels[k], "variable": variable.name, "changes": list(map(finite, changes))}
+        shared = {
+            "name": self.space.labels[k],
+            "variable": variable.name,
+            "changes": list(map(finite, changes)),
+        }
         if variable.choices is not None:
-            names = [f"{choice:g}" if not variable.is_text else choice for choice in variable.choices.tolist()]
-            return Slice(**shared, chosen=names[int(chosen)], values=names[: len(values)], window=None)
+            names = [
+                f"{choice:g}" if not variable.is_text else choice
+                for choice in variable.choices.tolist()
+            ]
+            return Slice(
+                **shared, chosen=names[int(chosen)], values=names[: len(values)], window=None
+            )
         at, limit, ends = int(np.abs(values - chosen).argmin()), TOLERATED_LOSS * self.eig, []
         for direction in (-1, 1):
             last = at
@@ -127,14 +181,20 @@ class Slack:
                 # By the loss, not its root: the cautious side for a loss that curves upward.
                 share = np.clip((limit + changes[last]) / (changes[last] - changes[beyond]), 0, 1)
                 move = share * (values[beyond] - end)
-                end += self.space.step[k] * np.trunc(move / self.space.step[k]) if self.space.step[k] else move
+                end += (
+                    self.space.step[k] * np.trunc(move / self.space.step[k])
+                    if self.space.step[k]
+                    else move
+                )
             ends.append(float(end))
         return Slice(**shared, chosen=chosen, values=values.tolist(), window=(ends[0], ends[1]))
 
     def _surface(self, first: int, second: int) -> Surface:
         x, y = (self._values(k, _SURFACE_SIDE) for k in (first, second))
         designs = [self._moved({first: a, second: b}) for b, a in itertools.product(y, x)]
-        changes = self._changes(designs, self._level(len(designs), self.budget / 2) or 0).mean(axis=1)
+        changes = self._changes(designs, self._level(len(designs), self.budget / 2) or 0).mean(
+            axis=1
+        )
         space = self.space
         return Surface(
             names=(space.labels[first], space.labels[second]),
@@ -152,7 +212,12 @@ class Slack:
         rows = self._changes(list(changed.values()), level)
         return {
             "compromises": [
-                Compromise(change=text, loss=-row.mean(), se=standard_error(row), design=self.problem.plain(design))
+                Compromise(
+                    change=text,
+                    loss=-row.mean(),
+                    se=standard_error(row),
+                    design=self.problem.plain(design),
+                )
                 for (text, design), row in zip(changed.items(), rows, strict=True)
                 if np.isfinite(row).all()
             ]
@@ -160,14 +225,20 @@ class Slack:
 
     def _roundings(self) -> dict[str, Design]:
         found: dict[str, Design] = {}
-        real = [v for v in self.space.variables if v.choices is None and not v.grid_step and (v.high > v.low).any()]
+        real = [
+            v
+            for v in self.space.variables
+            if v.choices is None and not v.grid_step and (v.high > v.low).any()
+        ]
         for coarse in (False, True):
             rounded = {v.name: _rounded(v, self.design[v.name], coarse) for v in real}
             design = self.design | {name: value for name, (value, _) in rounded.items()}
             others = (self.design, *found.values())
             new = all(any((design[n] != other[n]).any() for n in design) for other in others)
             if new and not self.problem.breaks(design):
-                found["Round " + ", ".join(f"{name} to {text}" for name, (_, text) in rounded.items())] = design
+                found[
+                    "Round " + ", ".join(f"{name} to {text}" for name, (_, text) in rounded.items())
+                ] = design
         return found
 
     def _drops(self) -> dict[str, Design]:
@@ -175,14 +246,24 @@ class Slack:
         lengths = {len(self.design[name]) for name in arrays}
         if len(lengths) != 1:
             return {}
-        places = np.unique(np.linspace(0, min(lengths) - 1, min(*lengths, _MOST_SETTINGS)).round().astype(int))
-        designs = [self.design | {n: np.delete(self.design[n], k, axis=0) for n in arrays} for k in places]
+        places = np.unique(
+            np.linspace(0, min(lengths) - 1, min(*lengths, _MOST_SETTINGS)).round().astype(int)
+        )
+        designs = [
+            self.design | {n: np.delete(self.design[n], k, axis=0) for n in arrays} for k in places
+        ]
         level = self._level(len(designs), self.budget / 3)
-        if level is None or np.isnan(changes := self._changes([*designs], level).mean(axis=1)).all():
+        if (
+            level is None
+            or np.isnan(changes := self._changes([*designs], level).mean(axis=1)).all()
+        ):
             return {}
         picks = {int(np.nanargmax(changes)): "least", int(np.nanargmin(changes)): "most"}
         return {
-            f"Drop the reading that is missed {how}: " + ", ".join(f"{n}[{places[k]}] = {shown(self.design[n][places[k]])}" for n in arrays): designs[k]
+            f"Drop the reading that is missed {how}: "
+            + ", ".join(
+                f"{n}[{places[k]}] = {shown(self.design[n][places[k]])}" for n in arrays
+            ): designs[k]
             for k, how in picks.items()
         }
 
@@ -197,4 +278,6 @@ def _rounded(variable: Variable, value: Array, coarse: bool) -> tuple[Array, str
     step = max(nice * power for nice in (1, 2.5, 5) if nice * power <= wanted * (1 + 1e-9))
     low = np.asarray(step * np.ceil(variable.low / step - 1e-9))
     grid = dataclasses.replace(variable, step=step, low=low, high=np.maximum(variable.high, low))
-    return np.asarray(conform(grid, value, np.zeros(value.shape, bool))), f"the nearest {step:g} {variable.unit}".strip()
+    return np.asarray(
+        conform(grid, value, np.zeros(value.shape, bool))
+    ), f"the nearest {step:g} {variable.unit}".strip()

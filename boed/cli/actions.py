@@ -22,9 +22,18 @@ from boed.settings import Settings
 
 
 def carry_out(command: str, arguments: dict[str, Any]) -> int:
-    actions: dict[str, Callable[..., int | None]] = {"report": _report, "check": _check, "example": _example, "schema": _schema}
+    actions: dict[str, Callable[..., int | None]] = {
+        "report": _report,
+        "check": _check,
+        "example": _example,
+        "schema": _schema,
+    }
     try:
-        return actions[command](**arguments) or 0 if command in actions else _compute(command, **arguments)
+        return (
+            actions[command](**arguments) or 0
+            if command in actions
+            else _compute(command, **arguments)
+        )
     except BoedError as error:
         if error.key in Settings.model_fields:
             error.key, error.file = "--" + str(error.key).replace("_", "-"), None
@@ -65,11 +74,15 @@ def _compute(
         with output_folder(out, stem, resume) as folder:
             function = getattr(boed, "search" if command == "run" else command)
             try:
-                result = function(*problems, **options, checkpoint=folder / CHECKPOINT, progress=progress)
+                result = function(
+                    *problems, **options, checkpoint=folder / CHECKPOINT, progress=progress
+                )
             except boed.Interrupted as interruption:
                 result, stopped = interruption.result, True
                 _set_aside(folder / "result.json")
-            result.save(folder, report=False)  # first, so that nothing after it can lose the numbers
+            result.save(
+                folder, report=False
+            )  # first, so that nothing after it can lose the numbers
             _clear_report(folder)
             if not stopped:
                 (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -95,7 +108,9 @@ def _clear_report(folder: Path) -> None:
     """Remove an earlier report and the figures that it names, which describe another result."""
     with suppress(FileNotFoundError):
         page = folder / "report.html"
-        names = re.findall(r'<figure id="figure-([\w-]+)"', text := page.read_text("utf-8", "replace"))
+        names = re.findall(
+            r'<figure id="figure-([\w-]+)"', text := page.read_text("utf-8", "replace")
+        )
         if 'name="generator" content="boed"' in text:
             for name, suffix in ((name, suffix) for name in names for suffix in ("svg", "pdf")):
                 (folder / "figures" / f"{name}.{suffix}").unlink(missing_ok=True)
@@ -110,13 +125,17 @@ def _report(result: Path, out: Path | None, unit: str) -> None:
     try:
         files = report_files(stored, Unit(unit))
     except (ValueError, LookupError, TypeError, ArithmeticError) as error:
-        raise InputError(f"the result is damaged: its parts do not fit together ({error})", file=str(path)) from None
+        raise InputError(
+            f"the result is damaged: its parts do not fit together ({error})", file=str(path)
+        ) from None
     with output_folder(out or path.parent, "", resume=True) as folder:
         write_files(folder, files)
     say(f"Wrote {folder / 'report.html'}")
 
 
-def _check(scenario: Path, design: str | None, candidates: Path | None, data: Path | None, **output: bool) -> None:
+def _check(
+    scenario: Path, design: str | None, candidates: Path | None, data: Path | None, **output: bool
+) -> None:
     with _quiet_stdout():
         found = boed.check(boed.load(scenario, data=data, candidates=candidates), design)
     if output["json"]:
@@ -124,7 +143,15 @@ def _check(scenario: Path, design: str | None, candidates: Path | None, data: Pa
         return
     say(found.title, "bold")
     say(f"Values at the design “{found.design_name}”, over draws and elements:")
-    rows = [[v.name, v.role, str(list(v.shape)) if v.shape else "one", *(map(figure, v.quantiles) if v.quantiles else [""] * 3)] for v in found.values]
+    rows = [
+        [
+            v.name,
+            v.role,
+            str(list(v.shape)) if v.shape else "one",
+            *(map(figure, v.quantiles) if v.quantiles else [""] * 3),
+        ]
+        for v in found.values
+    ]
     show_rows(Rows(["Name", "Role", "Shape", "5%", "Median", "95%"], rows, (3, 4, 5)))
     say(f"One experiment takes {found.readings:,} reading{'s' * (found.readings != 1)}.")
     if found.data_rows:
@@ -140,7 +167,9 @@ def _check(scenario: Path, design: str | None, candidates: Path | None, data: Pa
 
 def _example(name: str | None) -> None:
     if name is None:
-        show_rows(Rows(["Name", "Title"], [list(pair) for pair in bundled.bundled_titles().items()]))
+        show_rows(
+            Rows(["Name", "Title"], [list(pair) for pair in bundled.bundled_titles().items()])
+        )
         say("Copy one here with: boed example NAME")
         return
     copies = bundled.copy_example(name, Path())

@@ -23,19 +23,39 @@ class UnitName(StrEnum):
 
 
 Scenario = Annotated[Path, Argument(help="A scenario file (TOML).", show_default=False)]
-Out = Annotated[Path | None, Option(metavar="DIR", help="Where to write; by default a new folder under reports/.")]
+Out = Annotated[
+    Path | None,
+    Option(metavar="DIR", help="Where to write; by default a new folder under reports/."),
+]
 Seed = Annotated[int, Option(help="The same seed gives the same numbers.")]
-Tolerance = Annotated[float | None, Option(metavar="NATS", help="Half-width of the intervals; by default 2% of the best EIG, within 0.0001 to 0.02.")]
+Tolerance = Annotated[
+    float | None,
+    Option(
+        metavar="NATS",
+        help="Half-width of the intervals; by default 2% of the best EIG, within 0.0001 to 0.02.",
+    ),
+]
 Seconds = Annotated[float | None, Option(metavar="S", help="Also stop by the clock.")]
 Runs = Annotated[int | None, Option(metavar="N", help="The most model runs to make.")]
 Effort = Annotated[float, Option(help="Multiply the default budget of work.")]
-Estimator = Annotated[str, Option(metavar="NAME", help="auto, nmc, pce, pool, adaptive, laplace, mlmc, mlmc_randomised, variational or enumerate.")]
+Estimator = Annotated[
+    str,
+    Option(
+        metavar="NAME",
+        help="auto, nmc, pce, pool, adaptive, laplace, mlmc, mlmc_randomised, variational or enumerate.",
+    ),
+]
 Candidates = Annotated[Path | None, Option(metavar="FILE", help="A table of more named designs.")]
 Data = Annotated[Path | None, Option(metavar="FILE", help="A table of readings already taken.")]
-Design = Annotated[str | None, Option(metavar="NAME", help="The candidate to use; by default the first feasible one.")]
+Design = Annotated[
+    str | None,
+    Option(metavar="NAME", help="The candidate to use; by default the first feasible one."),
+]
 Workers = Annotated[int | None, Option(metavar="N", help="By default, one for each core.")]
 Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster.")]
-Resume = Annotated[bool, Option("--resume", help="Go on from the work that a stopped run finished.")]
+Resume = Annotated[
+    bool, Option("--resume", help="Go on from the work that a stopped run finished.")
+]
 Unit = Annotated[UnitName, Option(help="The unit displayed; files always hold nats.")]
 NoReport = Annotated[bool, Option("--no-report", help="Skip the report and its analyses.")]
 Json = Annotated[bool, Option("--json", help="Print the result, and nothing else, as JSON.")]
@@ -94,8 +114,12 @@ def study(
 
 @app.command()
 def report(
-    result: Annotated[Path, Argument(help="A stored result.json, or its folder.", show_default=False)],
-    out: Annotated[Path | None, Option(metavar="DIR", help="Where to write; by default beside the result.")] = None,
+    result: Annotated[
+        Path, Argument(help="A stored result.json, or its folder.", show_default=False)
+    ],
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write; by default beside the result.")
+    ] = None,
     unit: Unit = UnitName.nats,
 ) -> None:
     """Draw a report again from a stored result."""
@@ -103,13 +127,21 @@ def report(
 
 
 @app.command()
-def check(scenario: Scenario, design: Design = None, candidates: Candidates = None, data: Data = None, json: Json = False) -> None:
+def check(
+    scenario: Scenario,
+    design: Design = None,
+    candidates: Candidates = None,
+    data: Data = None,
+    json: Json = False,
+) -> None:
     """Validate a scenario; show its shapes, its prior and simulated data."""
     _carry_out("check", **locals())
 
 
 @app.command()
-def example(name: Annotated[str | None, Argument(help="The scenario to copy here.")] = None) -> None:
+def example(
+    name: Annotated[str | None, Argument(help="The scenario to copy here.")] = None,
+) -> None:
     """List the bundled scenarios, or copy one here."""
     _carry_out("example", **locals())
 

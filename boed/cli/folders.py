@@ -31,7 +31,10 @@ def output_folder(out: Path | None, stem: str, resume: bool) -> Iterator[Path]:
     if out is None and resume:
         stopped = list(_REPORTS.glob(f"{glob.escape(stem)}-[0-9]*/{CHECKPOINT}"))
         if not stopped:
-            raise InputError(f"no stopped run of '{stem}' is under reports/; name its folder with --out", "--resume")
+            raise InputError(
+                f"no stopped run of '{stem}' is under reports/; name its folder with --out",
+                "--resume",
+            )
         out = max(stopped, key=lambda path: path.stat().st_mtime).parent
     made = out is None or not out.exists()
     try:
@@ -41,8 +44,14 @@ def output_folder(out: Path | None, stem: str, resume: bool) -> Iterator[Path]:
         if not resume:
             (folder / CHECKPOINT).unlink(missing_ok=True)
     except OSError as error:
-        cause = "it is a file" if isinstance(error, FileExistsError) else (error.strerror or str(error)).lower()
-        raise InputError(f"cannot write to this folder: {cause}", file=str(out or _REPORTS)) from None
+        cause = (
+            "it is a file"
+            if isinstance(error, FileExistsError)
+            else (error.strerror or str(error)).lower()
+        )
+        raise InputError(
+            f"cannot write to this folder: {cause}", file=str(out or _REPORTS)
+        ) from None
     try:
         yield folder
     finally:

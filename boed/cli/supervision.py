@@ -29,7 +29,10 @@ def supervise(arguments: list[str]) -> int:
     command = [sys.executable, "-P", "-m", "boed", *arguments]
     with subprocess.Popen(command, env={**os.environ, _PARENT: str(os.getpid())}) as child:
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, lambda number, frame: child.send_signal(number) if os.name == "posix" else None)
+            signal.signal(
+                number,
+                lambda number, frame: child.send_signal(number) if os.name == "posix" else None,
+            )
         status = child.wait()
     if 0 <= status - _ORDERLY <= 2:
         return status - _ORDERLY

@@ -18,7 +18,13 @@ _MOST_ROWS = 25
 
 
 def plain(text: str) -> Text:
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", "\N{REPLACEMENT CHARACTER}", text))
+    return Text(
+        re.sub(
+            r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
+            "\N{REPLACEMENT CHARACTER}",
+            text,
+        )
+    )
 
 
 def say(text: str, style: str = "", error: bool = False) -> None:
@@ -26,7 +32,15 @@ def say(text: str, style: str = "", error: bool = False) -> None:
 
 
 def show_rows(rows: Rows) -> None:
-    columns = (Column(plain(name), justify="right" if k in rows.numeric else "left", no_wrap=k in rows.numeric, overflow="fold") for k, name in enumerate(rows.header))
+    columns = (
+        Column(
+            plain(name),
+            justify="right" if k in rows.numeric else "left",
+            no_wrap=k in rows.numeric,
+            overflow="fold",
+        )
+        for k, name in enumerate(rows.header)
+    )
     table = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False)
     for row in rows.rows:
         table.add_row(*map(plain, row))
@@ -41,14 +55,19 @@ def show_result(result: Stored, unit: Unit) -> None:
         if len(result.designs) > _MOST_ROWS:
             say(f"{len(result.designs) - _MOST_ROWS:,} more designs are in ranking.csv.")
         if result.designs[0].feasible:
-            say(f"Best: {wording.clipped(wording.design_text(result.designs[0].design, 6), 1000)}", "bold")
+            say(
+                f"Best: {wording.clipped(wording.design_text(result.designs[0].design, 6), 1000)}",
+                "bold",
+            )
         for sentence in wording.verdict(result, unit):
             say(sentence)
         for caution in wording.cautions(result):
             say(f"Warning: {caution}", "yellow")
     if isinstance(result, ComparisonRecord):
         reference = result.reference
-        say(f"Reference: {unit.number(reference.eig, reference.se)} {unit.name} ({unit.interval(reference.interval, reference.se)}).")
+        say(
+            f"Reference: {unit.number(reference.eig, reference.se)} {unit.name} ({unit.interval(reference.interval, reference.se)})."
+        )
         for skipped in result.skipped:
             say(f"{skipped.name} does not apply: {skipped.reason}.")
         say(result.recommendation, "bold")
@@ -58,15 +77,31 @@ def show_result(result: Stored, unit: Unit) -> None:
 def progress_bars() -> Iterator[Callable[[Progress], None]]:
     """On standard error, and only on a terminal; notes are printed anywhere."""
     console = Console(stderr=True)
-    columns = "{task.description}", progress.BarColumn(), progress.TaskProgressColumn(), progress.TimeElapsedColumn()
-    bars = progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal, redirect_stdout=False)
+    columns = (
+        "{task.description}",
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    bars = progress.Progress(
+        *columns,
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=False,
+    )
     task = bars.add_task("Starting", total=None)
 
     def update(now: Progress) -> None:
         if now.total is None:
             console.print(plain(now.stage), soft_wrap=True)
         else:
-            bars.update(task, description=now.stage, completed=min(now.done, now.total - 1e-6), total=now.total)
+            bars.update(
+                task,
+                description=now.stage,
+                completed=min(now.done, now.total - 1e-6),
+                total=now.total,
+            )
 
     with bars if console.is_terminal else nullcontext():
         yield update

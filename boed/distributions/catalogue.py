@@ -45,7 +45,9 @@ def _normal_from_range(*, q05: Array, q95: Array) -> Normal:
 
 
 def _limited(family: Callable[[Distribution, Array, Array], Distribution]) -> Maker:
-    def make(dist: Distribution, *, low: Array = -_UNLIMITED, high: Array = _UNLIMITED) -> Distribution:
+    def make(
+        dist: Distribution, *, low: Array = -_UNLIMITED, high: Array = _UNLIMITED
+    ) -> Distribution:
         if dist.vector or isinstance(dist, Censored):
             raise InputError("only a distribution of one uncensored variable can have limits")
         return family(dist, low, high)
@@ -111,7 +113,9 @@ class Law:
                 continue
             given = {name: value for name, value in bound.arguments.items() if value is not None}
             if len(given) == len(bound.arguments):
-                return cls(family, number, {n: cls.read(v) if n == "dist" else v for n, v in given.items()})
+                return cls(
+                    family, number, {n: cls.read(v) if n == "dist" else v for n, v in given.items()}
+                )
         forms = " or ".join(_usage(family, maker) for maker in CATALOGUE[family])
         raise InputError(f"wrong arguments for {family}; write {forms}")
 

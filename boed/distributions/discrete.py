@@ -137,7 +137,10 @@ class NegativeBinomial(Distribution):
 
     def rules(self) -> list[Rule]:
         usable = (self.mean >= 0) & (self.mean < np.inf)
-        return [Rule("mean", self.mean, usable, "0 or more"), positive("dispersion", self.dispersion)]
+        return [
+            Rule("mean", self.mean, usable, "0 or more"),
+            positive("dispersion", self.dispersion),
+        ]
 
     def from_normal(self, z: Array) -> Array:
         excess = self.mean / self.dispersion

@@ -59,7 +59,9 @@ class _Limited(Distribution):
 class Truncated(_Limited):
     def rules(self) -> list[Rule]:
         log_mass = self._log_mass(self.high)
-        held = Rule("the chance between the limits", np.exp(log_mass), log_mass > -np.inf, "above 0")
+        held = Rule(
+            "the chance between the limits", np.exp(log_mass), log_mass > -np.inf, "above 0"
+        )
         return [*super().rules(), held]
 
     def _log_mass(self, top: Array, bottom: Array | None = None) -> Array:
@@ -78,7 +80,9 @@ class Truncated(_Limited):
         under = np.logaddexp(below, log_mass + special.log_ndtr(z))
         over = np.logaddexp(self.base.log_sf(self.high), log_mass + special.log_ndtr(-z))
         moved = np.where(under < over, 1, -1) * special.ndtri_exp(np.minimum(under, over))
-        ends = (np.ceil(self.low), np.floor(self.high)) if self.is_discrete else (self.low, self.high)
+        ends = (
+            (np.ceil(self.low), np.floor(self.high)) if self.is_discrete else (self.low, self.high)
+        )
         return np.clip(self.base.from_normal(moved), *ends)
 
     def log_prob(self, x: Array) -> Array:

@@ -64,7 +64,9 @@ class MultivariateNormal(Distribution):
         matrices = _matrices(cov)
         mirrored = np.isclose(matrices, matrices.swapaxes(-1, -2), rtol=1e-6, atol=0)
         root = np.where(mirrored.all(axis=(-1, -2), keepdims=True), _cholesky(matrices), np.nan)
-        return cls(mean * np.ones((shape[-1], 1, 1)), _matrices(root), _matrices(np.linalg.inv(root)))
+        return cls(
+            mean * np.ones((shape[-1], 1, 1)), _matrices(root), _matrices(np.linalg.inv(root))
+        )
 
     @property
     def shape(self) -> Shape:
@@ -72,7 +74,10 @@ class MultivariateNormal(Distribution):
 
     def rules(self) -> list[Rule]:
         usable = np.isfinite(self.root)
-        return [finite("mean", self.mean), Rule("cov", self.root, usable, "symmetric and positive definite")]
+        return [
+            finite("mean", self.mean),
+            Rule("cov", self.root, usable, "symmetric and positive definite"),
+        ]
 
     def from_normal(self, z: Array) -> Array:
         return self.mean + _apply(self.root, z)

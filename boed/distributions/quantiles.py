@@ -11,7 +11,9 @@ from boed.arrays import Array
 _REACH, _KNOTS_PER_UNIT = 8, 128
 
 
-def by_tail(z: Array, lower: Callable[..., Array], upper: Callable[..., Array], *shape: Array) -> Array:
+def by_tail(
+    z: Array, lower: Callable[..., Array], upper: Callable[..., Array], *shape: Array
+) -> Array:
     """A quantile from whichever tail keeps its digits: `lower(*shape, p)` or `upper(*shape, 1 - p)`."""
     z, *arguments = np.broadcast_arrays(z, *shape)
     result = np.empty(z.shape)
@@ -52,9 +54,7 @@ def _cubics(exact: Callable[..., Array], shape: tuple[float, ...]) -> Array | No
     return np.linalg.solve(np.vander([-1.0, 0, 1, 2]), windows.T)
 
 
-def count_quantile(
-    z: Array, guess: Array, cdf: Callable[..., Array], *arguments: Array
-) -> Array:
+def count_quantile(z: Array, guess: Array, cdf: Callable[..., Array], *arguments: Array) -> Array:
     """The least count `k` with `cdf(k, *arguments) >= Phi(z)`, searched outward from a guess."""
     shape = np.broadcast_shapes(z.shape, guess.shape, *(a.shape for a in arguments))
     level, guess, *flat = (

@@ -11,7 +11,14 @@ from scipy import special
 
 from boed.arrays import Array, Shape, own_shape, product, varies
 from boed.distributions.base import ONE, Distribution, MatrixForm, Rule, Score
-from boed.distributions.continuous import Exponentiated, Gamma, Normal, Uniform, barrier, log_gamma_quantile
+from boed.distributions.continuous import (
+    Exponentiated,
+    Gamma,
+    Normal,
+    Uniform,
+    barrier,
+    log_gamma_quantile,
+)
 from boed.distributions.discrete import Binomial, Categorical, NegativeBinomial, Poisson
 from boed.distributions.multivariate import Multinomial
 from boed.distributions.quantiles import tabulated
@@ -146,7 +153,9 @@ class NormalSample(_Sample):
 
     def from_normal(self, z: Array) -> Array:
         mean = self.base.from_normal(z[0] / np.sqrt(np.maximum(self.count, 1)))
-        chi_square = 2 * np.exp(tabulated(log_gamma_quantile, z[1], np.maximum(self.count - 1, 1) / 2))
+        chi_square = 2 * np.exp(
+            tabulated(log_gamma_quantile, z[1], np.maximum(self.count - 1, 1) / 2)
+        )
         return np.stack(np.broadcast_arrays(mean, (self.count > 1) * chi_square * self.base.sd**2))
 
     def log_prob(self, x: Array) -> Array:

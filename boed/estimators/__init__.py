@@ -7,16 +7,30 @@ from boed.estimators.enumeration import ENUMERATE
 from boed.estimators.grouped import GROUPED
 from boed.estimators.laplace import LAPLACE
 from boed.estimators.mlmc import MLMC, MLMC_RANDOMISED
-from boed.estimators.variational import VARIATIONAL
 from boed.estimators.nmc import NMC
 from boed.estimators.pce import PCE
 from boed.estimators.pool import POOL
+from boed.estimators.variational import VARIATIONAL
 
 AUTO = "auto"
 AUTO_CHOICES = (ENUMERATE, POOL, ADAPTIVE, GROUPED)
 FALLBACK = VARIATIONAL  # the only one that needs no log_prob
 
-ESTIMATORS = {estimator.name: estimator for estimator in (NMC, PCE, POOL, ADAPTIVE, GROUPED, LAPLACE, MLMC, MLMC_RANDOMISED, VARIATIONAL, ENUMERATE)}
+ESTIMATORS = {
+    estimator.name: estimator
+    for estimator in (
+        NMC,
+        PCE,
+        POOL,
+        ADAPTIVE,
+        GROUPED,
+        LAPLACE,
+        MLMC,
+        MLMC_RANDOMISED,
+        VARIATIONAL,
+        ENUMERATE,
+    )
+}
 
 
 def register_estimator(estimator: Estimator) -> None:
@@ -28,5 +42,7 @@ def register_estimator(estimator: Estimator) -> None:
 
 def named(name: str) -> Estimator:
     if name not in ESTIMATORS:
-        raise InputError(f"unknown estimator '{name}'{suggestion(name, [AUTO, *ESTIMATORS])}", "estimator")
+        raise InputError(
+            f"unknown estimator '{name}'{suggestion(name, [AUTO, *ESTIMATORS])}", "estimator"
+        )
     return ESTIMATORS[name]

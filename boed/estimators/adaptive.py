@@ -25,7 +25,12 @@ def top_level(size: Size) -> int:
     return max(round(math.log(size.n_inner / FIRST_DRAWS, GROWTH)), 0)
 
 
-def terms(experiment: Experiment, size: Size, seed: Seed, engine: Callable[[Integrand, Outer, int, Seed], Evidence] = adaptive_evidence) -> Terms:
+def terms(
+    experiment: Experiment,
+    size: Size,
+    seed: Seed,
+    engine: Callable[[Integrand, Outer, int, Seed], Evidence] = adaptive_evidence,
+) -> Terms:
     outer, targets = experiment.outer(seed.spawn("outer"), size.n_outer), experiment.targets
 
     def evidence(outcome: bool, goal: bool) -> Evidence:

@@ -70,8 +70,13 @@ class Estimator:
     def within(self, experiment: Experiment, size: Size, most_runs: float) -> Size:
         """`size`, halved until a round takes no more than this many model runs."""
         while self.runs(experiment, size) > most_runs and size.n_outer > 2:
-            size = Size(size.n_outer // 2, max(size.n_inner // 2, 2) if self.inner_step == 2 else size.n_inner)
+            size = Size(
+                size.n_outer // 2,
+                max(size.n_inner // 2, 2) if self.inner_step == 2 else size.n_inner,
+            )
         return size
 
     def cost(self, experiment: Experiment, size: Size) -> float:
-        return self.overhead(experiment, size) + self.runs(experiment, size) * (experiment.cost_per_run + 50)
+        return self.overhead(experiment, size) + self.runs(experiment, size) * (
+            experiment.cost_per_run + 50
+        )

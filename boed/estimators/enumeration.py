@@ -15,7 +15,7 @@ from boed.arrays import Array, spans
 from boed.estimators import pool
 from boed.estimators.base import Estimator, Size, Terms, needs_density, starting
 from boed.evidence.bounds import Bounds
-from boed.evidence.experiment import Experiment, chosen, log_density, trial_offsets
+from boed.evidence.experiment import Experiment, chosen, trial_offsets
 from boed.model.graph import Scope
 from boed.sampling import Seed
 
@@ -41,7 +41,9 @@ def every_outcome(experiment: Experiment) -> dict[str, Array] | None:
             return None
         grid = np.indices((*lengths.astype(int), count)).reshape(len(lengths) + 1, -1)
         values, earlier = grid[:-1].reshape(*shape, 1, -1).astype(float), grid[-1]
-        possible = np.flatnonzero((values <= largest[..., earlier]).reshape(-1, len(earlier)).all(axis=0))
+        possible = np.flatnonzero(
+            (values <= largest[..., earlier]).reshape(-1, len(earlier)).all(axis=0)
+        )
         listed = {**chosen(listed, earlier[possible]), name: values[..., possible]}
         count = len(possible)
     return listed
@@ -74,7 +76,10 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
     known = pools.conditional(outer, outcomes)
     bounds = known - Bounds(marginal.lower[:, None], marginal.upper[:, None])
     chances = np.exp(known.upper)  # of each outcome, given the goal and the set that holds the draw
-    return Terms(Bounds(*(_expectation(chances, end) for end in (bounds.lower, bounds.upper))), outer.log_weight)
+    return Terms(
+        Bounds(*(_expectation(chances, end) for end in (bounds.lower, bounds.upper))),
+        outer.log_weight,
+    )
 
 
 def _expectation(chances: Array, values: Array) -> Array:

@@ -35,7 +35,9 @@ def _plates(experiment: Experiment, goal: bool) -> Plates | None:
 def obstacle(experiment: Experiment) -> str | None:
     if experiment.problem.data or experiment.setup.slow or experiment.has_plugin_likelihood:
         return "it takes neither data, nor a plug-in likelihood, nor a slow simulator"
-    return needs_density(experiment) or (None if _plates(experiment, goal=False) else "the readings fall into no independent groups")
+    return needs_density(experiment) or (
+        None if _plates(experiment, goal=False) else "the readings fall into no independent groups"
+    )
 
 
 def _evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) -> Evidence:
@@ -47,12 +49,26 @@ def _evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) ->
     if len(plates.shared):
         shared = Shared(integrand, plates, seed.spawn("groups"))
         own = Points(outer.draws.z[shared.free], outer.draws.state)
-        return climbed_ladder(shared, {**outer.given, OWN: outer.draws.z[integrand.free]}, own, outer.log_weight, top_level, seed)
+        return climbed_ladder(
+            shared,
+            {**outer.given, OWN: outer.draws.z[integrand.free]},
+            own,
+            outer.log_weight,
+            top_level,
+            seed,
+        )
     count = outer.draws.shape[1]
-    groups = Groups(integrand, plates, Points(np.zeros((0, 1, count)), outer.draws.state), outer.given)
+    groups = Groups(
+        integrand, plates, Points(np.zeros((0, 1, count)), outer.draws.state), outer.given
+    )
     own = groups.split(outer.draws.z[integrand.free], seed.spawn("padding").generator())
-    each = climbed_ladder(groups, groups.columns, own, np.repeat(outer.log_weight, plates.n_groups), top_level, seed)
-    lower, upper, mean = (a.reshape(count, -1).sum(axis=1) for a in (each.bounds.lower, each.bounds.upper, each.mean_log_likelihood))
+    each = climbed_ladder(
+        groups, groups.columns, own, np.repeat(outer.log_weight, plates.n_groups), top_level, seed
+    )
+    lower, upper, mean = (
+        a.reshape(count, -1).sum(axis=1)
+        for a in (each.bounds.lower, each.bounds.upper, each.mean_log_likelihood)
+    )
     return Evidence(Bounds(lower, upper), mean, each.effective_size)
 
 
@@ -62,7 +78,11 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 
 def _runs(experiment: Experiment, size: Size) -> float:
     plates = _plates(experiment, goal=False)
-    return (1500 if plates and len(plates.shared) else 100) * size.n_outer * 2 ** adaptive.top_level(size)
+    return (
+        (1500 if plates and len(plates.shared) else 100)
+        * size.n_outer
+        * 2 ** adaptive.top_level(size)
+    )
 
 
 GROUPED: Estimator = dataclasses.replace(

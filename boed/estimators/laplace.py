@@ -30,7 +30,9 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
     z, count = outer.draws.z[integrand.free, 0].T, size.n_outer
     precision = Climber(integrand, outer.given).curvature(z, outer.draws.state)
     held = experiment.targets.held
-    kept = [k for k, row in enumerate(integrand.free) if experiment.targets.everything or row in held]
+    kept = [
+        k for k, row in enumerate(integrand.free) if experiment.targets.everything or row in held
+    ]
     covariance = np.linalg.inv(precision)[:, kept][:, :, kept]
     value = -np.linalg.slogdet(covariance)[1] / 2
     return Terms(Bounds(np.full(count, -np.inf), np.full(count, np.inf)), outer.log_weight, value)

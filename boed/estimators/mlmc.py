@@ -27,7 +27,9 @@ def _corrections(experiment: Experiment, count: int, n_inner: int, seed: Seed) -
     outer = experiment.outer(seed.spawn("outer"), count, widen=False)
     sums = np.zeros((2, count))
     for goal in (False,) if experiment.targets.everything else (False, True):
-        sets = InnerSets(Integrand(experiment, True, goal), outer, n_inner, seed.spawn(goal), sobol=False)
+        sets = InnerSets(
+            Integrand(experiment, True, goal), outer, n_inner, seed.spawn(goal), sobol=False
+        )
         if sets.n_inner == 1:  # summed exactly
             continue
         for part, (log_weight,), ((log_likelihood,),) in sets.scores([outer.given]):
@@ -45,7 +47,9 @@ def _corrections(experiment: Experiment, count: int, n_inner: int, seed: Seed) -
     return sums @ shares(outer.log_weight) * count
 
 
-def _terms(experiment: Experiment, size: Size, seed: Seed, first: int, counts: list[tuple[int, float]]) -> Terms:
+def _terms(
+    experiment: Experiment, size: Size, seed: Seed, first: int, counts: list[tuple[int, float]]
+) -> Terms:
     outer, known, marginal = nested_bounds(experiment, Size(size.n_outer, first), seed)
     bounds, shift = known - marginal, np.zeros(2)
     for level, (count, weight) in enumerate(counts, 1):

@@ -25,12 +25,18 @@ class Pools:
     def __init__(self, experiment: Experiment, size: Size, seed: Seed) -> None:
         self.experiment, self.size, self.seed = experiment, size, seed
         self.exact = not experiment.model.dimension
-        self.source = experiment.sample(seed.spawn("outer"), size.n_outer if self.exact else size.n_inner)
+        self.source = experiment.sample(
+            seed.spawn("outer"), size.n_outer if self.exact else size.n_inner
+        )
         self.own = experiment.every_state() if self.exact else self.source
 
     @property
     def fresh(self) -> Draws:
-        return self.own if self.exact else self.experiment.sample(self.seed.spawn("fresh"), self.size.n_inner)
+        return (
+            self.own
+            if self.exact
+            else self.experiment.sample(self.seed.spawn("fresh"), self.size.n_inner)
+        )
 
     @cached_property
     def noise(self) -> Array:
@@ -57,11 +63,16 @@ class Pools:
         if not experiment.targets.separable:
             integrand = Integrand(experiment, outcome=True, goal=True)
             count = nuisance_draws(self.size)
-            return InnerSets(integrand, outer, count, self.seed.spawn("nuisance"), sobol=True).bounds(outcomes)
+            return InnerSets(
+                integrand, outer, count, self.seed.spawn("nuisance"), sobol=True
+            ).bounds(outcomes)
         ends = []
         for pool in (self.fresh, self.own):
             alone = scan(experiment, pool, outer.given, outcome=False, goal=True).log_evidence
-            joint = [scan(experiment, pool, {**outer.given, **own}, goal=True).log_evidence for own in outcomes]
+            joint = [
+                scan(experiment, pool, {**outer.given, **own}, goal=True).log_evidence
+                for own in outcomes
+            ]
             ends.append(np.fmax(np.array(joint) - alone, -np.inf))
         return Bounds(*ends)
 
@@ -77,14 +88,22 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
     marginal, mean_log_likelihood = pools.marginal(outer.given, both)
     if experiment.targets.everything:
         # The generating draw is one of the pool's, so averaging over them changes only the noise.
-        known = Bounds.exactly(np.where(np.isfinite(mean_log_likelihood), mean_log_likelihood, outer.own))
+        known = Bounds.exactly(
+            np.where(np.isfinite(mean_log_likelihood), mean_log_likelihood, outer.own)
+        )
     else:
         bounds = pools.conditional(outer, [outer.given])
         known = Bounds(bounds.lower[0], bounds.upper[0])
     # The generating draw's share of its posterior averages one over the effective size.
-    share = pools.own.log_weight[np.arange(size.n_outer) % len(pools.own.state), 0] + outer.own - marginal.upper
+    share = (
+        pools.own.log_weight[np.arange(size.n_outer) % len(pools.own.state), 0]
+        + outer.own
+        - marginal.upper
+    )
     effective = 1 / np.exp(share - log_sum_exp(pools.own.log_weight)).mean(keepdims=True)
-    return Terms(known - marginal, outer.log_weight, effective_size=None if pools.exact else effective)
+    return Terms(
+        known - marginal, outer.log_weight, effective_size=None if pools.exact else effective
+    )
 
 
 def runs(experiment: Experiment, size: Size) -> float:

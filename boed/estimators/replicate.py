@@ -58,13 +58,22 @@ def replicate(job: Job, deadline: float = math.inf) -> Replicate:
         for turn in range(size.rounds):
             terms = estimate(experiment, size, seed.spawn(turn))
             weights = shares(terms.log_weight)
-            lower, upper = _mean(weights, terms.bounds.lower, -math.inf), _mean(weights, terms.bounds.upper, math.inf)
+            lower, upper = (
+                _mean(weights, terms.bounds.lower, -math.inf),
+                _mean(weights, terms.bounds.upper, math.inf),
+            )
             value = math.nan if terms.value is None else _mean(weights, terms.value, math.nan)
-            steady, centre = (terms.bounds.lower, lower) if terms.value is None or math.isfinite(lower) else (terms.value, value)
+            steady, centre = (
+                (terms.bounds.lower, lower)
+                if terms.value is None or math.isfinite(lower)
+                else (terms.value, value)
+            )
             largest = np.nan_to_num(weights * np.abs(steady - centre), nan=0, posinf=0).max()
             draws = terms.draws or len(weights)
             outer_size = terms.draws or 1 / np.square(weights).sum()
-            inner_size = math.nan if terms.effective_size is None else np.median(terms.effective_size)
+            inner_size = (
+                math.nan if terms.effective_size is None else np.median(terms.effective_size)
+            )
             rounds.append((lower, upper, value, largest, draws, outer_size, inner_size))
             log_weights.append(log_sum_exp(terms.log_weight[:, None])[0] - math.log(len(weights)))
         lowers, uppers, values, largests, counts, outer_sizes, inner_sizes = np.array(rounds).T
@@ -74,7 +83,9 @@ def replicate(job: Job, deadline: float = math.inf) -> Replicate:
             lower=_mean(weights, lowers, -math.inf),
             upper=_mean(weights, uppers, math.inf),
             value=None if math.isnan(value) else value,
-            log_weight=float(log_sum_exp(np.array(log_weights)[:, None])[0] - math.log(size.rounds)),
+            log_weight=float(
+                log_sum_exp(np.array(log_weights)[:, None])[0] - math.log(size.rounds)
+            ),
             largest=float((weights * largests).max()),
             draws=float(counts.sum()),
             outer_size=float(outer_sizes.sum()),

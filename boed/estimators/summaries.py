@@ -40,16 +40,25 @@ def _with_bends(scores: Array, extra: int) -> Array:
     """The columns, with random smooth features of them."""
     generator, width = Seed(0).generator(), scores.shape[-1]
     directions = generator.standard_normal((width, max(extra, 0))) / np.sqrt(max(width, 1))
-    return np.concatenate([scores, np.tanh(scores @ directions + generator.standard_normal(max(extra, 0)))], axis=-1)
+    return np.concatenate(
+        [scores, np.tanh(scores @ directions + generator.standard_normal(max(extra, 0)))], axis=-1
+    )
 
 
 def _pooled(readings: list[Array], count: int, most: int) -> Array:
     """Means and spreads over each array's first axis, along which subjects or repeats usually lie."""
     parts = []
     for array in readings:
-        rows = array.reshape(len(array) if array.ndim > 2 else 1, -1, array.shape[-1]).transpose(2, 0, 1)
-        scores = normal_scores(rows.reshape(-1, rows.shape[2]), count * rows.shape[1]).reshape(rows.shape)
-        parts += [_with_bends(scores, min(most // 2, 16 * rows.shape[2], 64)).mean(axis=1), scores.std(axis=1)]
+        rows = array.reshape(len(array) if array.ndim > 2 else 1, -1, array.shape[-1]).transpose(
+            2, 0, 1
+        )
+        scores = normal_scores(rows.reshape(-1, rows.shape[2]), count * rows.shape[1]).reshape(
+            rows.shape
+        )
+        parts += [
+            _with_bends(scores, min(most // 2, 16 * rows.shape[2], 64)).mean(axis=1),
+            scores.std(axis=1),
+        ]
     return np.hstack(parts)
 
 
@@ -58,9 +67,13 @@ def _regressed(features: Array, goal: Array) -> tuple[Array, float]:
     count = len(goal)
     features = np.hstack([_standardised(features, count), np.ones((len(features), 1))])
     known = features[:count]
-    fitted = features @ np.linalg.solve(known.T @ known + 1e-8 * np.eye(known.shape[1]), known.T @ goal)
+    fitted = features @ np.linalg.solve(
+        known.T @ known + 1e-8 * np.eye(known.shape[1]), known.T @ goal
+    )
     residuals = (goal - fitted[:count]) / max(1 - known.shape[1] / count, 1e-3)
-    return fitted, np.linalg.slogdet(residuals.T @ residuals / count + 1e-14 * np.eye(goal.shape[1]))[1]
+    return fitted, np.linalg.slogdet(
+        residuals.T @ residuals / count + 1e-14 * np.eye(goal.shape[1])
+    )[1]
 
 
 def summaries_of(readings: list[Array], goal: Array) -> Array:
@@ -71,7 +84,9 @@ def summaries_of(readings: list[Array], goal: Array) -> Array:
         options.append(plain)
     if 3 * plain.shape[1] <= most:
         scores = normal_scores(plain, count)
-        bends = (_with_bends(scores, n) for n in (0, min(most - 3 * plain.shape[1], _RANDOM_FEATURES)))
+        bends = (
+            _with_bends(scores, n) for n in (0, min(most - 3 * plain.shape[1], _RANDOM_FEATURES))
+        )
         options += [np.hstack([plain, scores**2, own]) for own in bends]
     fits = [_regressed(own, goal) for own in options]
     best = int(np.argmin([criterion for _, criterion in fits]))
@@ -80,4 +95,6 @@ def summaries_of(readings: list[Array], goal: Array) -> Array:
         return np.hstack([fitted, plain])
     # One more summary for how uncertain the goal remains, which differs between outcomes.
     misses = np.square((goal - fitted[:count]) / (goal - fitted[:count]).std(axis=0).clip(1e-12))
-    return np.hstack([fitted, _regressed(features, np.log(misses.mean(axis=1, keepdims=True) + 0.05))[0]])
+    return np.hstack(
+        [fitted, _regressed(features, np.log(misses.mean(axis=1, keepdims=True) + 0.05))[0]]
+    )

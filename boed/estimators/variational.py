@@ -38,22 +38,33 @@ def _fit(points: Array, weights: Array, seed: Seed) -> Gaussians:
 def _log_density(fit: Gaussians, points: Array) -> Array:
     """With a wide copy of the fit, so that one stray point cannot sink the mean."""
     dimension = points.shape[1]
-    part = dataclasses.replace(fit, means=fit.means[:, :dimension], roots=fit.roots[:, :dimension, :dimension])
+    part = dataclasses.replace(
+        fit, means=fit.means[:, :dimension], roots=fit.roots[:, :dimension, :dimension]
+    )
     wide = dataclasses.replace(part, shares=0.005 * part.shares, roots=4 * part.roots)
-    return log_sum_exp(np.concatenate([np.log(0.995) + part.log_parts(points), wide.log_parts(points)]))
+    return log_sum_exp(
+        np.concatenate([np.log(0.995) + part.log_parts(points), wide.log_parts(points)])
+    )
 
 
 def _goal(experiment: Experiment, outer: Outer) -> Array:
     targets, given = experiment.targets, outer.given
     if targets.everything:
-        return flat([outer.draws.z, *[1.0 * (outer.draws.state == k) for k in range(1, experiment.model.n_states)]])
+        return flat(
+            [
+                outer.draws.z,
+                *[1.0 * (outer.draws.state == k) for k in range(1, experiment.model.n_states)],
+            ]
+        )
     return flat([given[name] for name in (HELD, VALUES, FUTURE, *targets.pinned) if name in given])
 
 
 def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) -> Array:
     names, count = experiment.model.observations, len(training.log_weight)
     goal = np.concatenate([_goal(experiment, own) for own in (training, outer)])
-    readings = [np.concatenate([own.given[name] for own in (training, outer)], axis=-1) for name in names]
+    readings = [
+        np.concatenate([own.given[name] for own in (training, outer)], axis=-1) for name in names
+    ]
     # Coordinates of the prior have a known density; any other goal is judged against its rivals.
     known = not experiment.problem.data and not experiment.targets.names
     known &= experiment.model.n_states == 1 or not experiment.targets.everything
@@ -75,7 +86,9 @@ def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) ->
     return _contrasted(fit, summaries, goal, outer.log_weight, _log_density(prior, goal), seed)
 
 
-def _contrasted(fit: Gaussians, summaries: Array, goal: Array, log_weight: Array, log_prior: Array, seed: Seed) -> Array:
+def _contrasted(
+    fit: Gaussians, summaries: Array, goal: Array, log_weight: Array, log_prior: Array, seed: Seed
+) -> Array:
     """The contrastive bound of van den Oord et al. (2018), within shuffled groups of draws."""
     order, terms = seed.spawn("groups").generator().permutation(len(goal)), np.zeros(len(goal))
     for members in np.array_split(order, max(len(goal) // _GROUP, 1)):
@@ -88,7 +101,9 @@ def _contrasted(fit: Gaussians, summaries: Array, goal: Array, log_weight: Array
 
 def _upper(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) -> Array:
     readings, log_slope = [], np.zeros(len(outer.log_weight))
-    scope = experiment.scope(outer.draws.columns(slice(2)), chosen(outer.given, slice(2)), run=False)
+    scope = experiment.scope(
+        outer.draws.columns(slice(2)), chosen(outer.given, slice(2)), run=False
+    )
     for name in experiment.model.observations:
         values = flat([np.concatenate([training.given[name], outer.given[name]], axis=-1)])
         if isinstance(scope.distribution(name), Exponentiated):

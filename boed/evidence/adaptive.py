@@ -39,7 +39,9 @@ def adaptive_evidence(integrand: Integrand, outer: Outer, top_level: int, seed: 
     return climbed_ladder(integrand, outer.given, own, outer.log_weight, top_level, seed)
 
 
-def climbed_ladder(integrand: Integrand, given: Given, own: Points, log_weight: Array, top_level: int, seed: Seed) -> Evidence:
+def climbed_ladder(
+    integrand: Integrand, given: Given, own: Points, log_weight: Array, top_level: int, seed: Seed
+) -> Evidence:
     generator, n_outer = seed.generator(), len(log_weight)
     importance = shares(log_weight) * n_outer
     ends, effective = np.zeros((2, n_outer)), np.ones(n_outer)
@@ -47,7 +49,9 @@ def climbed_ladder(integrand: Integrand, given: Given, own: Points, log_weight: 
     everyone = True
     for level in range(top_level + 1):
         effort = Effort(level, integrand.dimension, integrand.frugal)
-        lower, upper, mean, size = _rung(integrand, chosen(given, active), own.columns(active), len(active), effort, generator)
+        lower, upper, mean, size = _rung(
+            integrand, chosen(given, active), own.columns(active), len(active), effort, generator
+        )
         if everyone:  # any rung that all outcomes reach will do, and the highest is the steadiest
             mean_log_likelihood = mean
         effective[active] = size
@@ -59,7 +63,9 @@ def climbed_ladder(integrand: Integrand, given: Given, own: Points, log_weight: 
             unseen = np.minimum(trouble, 3) @ factor / factor.sum() + 0.1 / effort.draws
             variance = trouble + trouble**2 + unseen + unseen**2
             chance = factor * np.sqrt(variance / _TYPICAL_VARIANCE / _COST_RATIO ** (level + 1))
-            chance = np.where(gap > 1, 1, np.minimum(chance * np.maximum(importance[active], 0.3), 1))
+            chance = np.where(
+                gap > 1, 1, np.minimum(chance * np.maximum(importance[active], 0.3), 1)
+            )
         if everyone := everyone and chance.mean() > 0.6:
             chance[:] = 1
         promoted = generator.random(len(active)) < chance
@@ -73,23 +79,39 @@ def climbed_ladder(integrand: Integrand, given: Given, own: Points, log_weight: 
 
 def _summed(integrand: Integrand, given: Given, n_outer: int) -> Evidence:
     states = np.arange(integrand.n_states)[:, None]
-    log_weight, log_likelihood = integrand.log_weights(Points(np.zeros((0, len(states), n_outer)), states), given)
+    log_weight, log_likelihood = integrand.log_weights(
+        Points(np.zeros((0, len(states), n_outer)), states), given
+    )
     mean = product(shares(log_weight), log_likelihood).sum(axis=0)
     return Evidence(Bounds.exactly(log_sum_exp(log_weight)), mean, np.full(n_outer, np.inf))
 
 
-def _rung(integrand: Integrand, given: Given, own: Points, n_outer: int, effort: Effort, generator: np.random.Generator) -> Array:
+def _rung(
+    integrand: Integrand,
+    given: Given,
+    own: Points,
+    n_outer: int,
+    effort: Effort,
+    generator: np.random.Generator,
+) -> Array:
     """Rows of lower bound, upper bound, mean log-likelihood and effective sample size."""
     result = np.empty((4, n_outer))
     for part in spans(n_outer, effort.batch(integrand.n_states)):
         fitter = Fitter(integrand, chosen(given, part), part.stop - part.start, effort, generator)
         mixture, stuck = fitter.fit(), np.empty(0, int)
         if effort.level >= _ANNEALING_LEVEL and not effort.frugal and fitter.last_trial:
-            stuck = np.flatnonzero(np.square(shares(fitter.last_trial.log_weight, axis=1)).sum(axis=1) > 0.25)
+            stuck = np.flatnonzero(
+                np.square(shares(fitter.last_trial.log_weight, axis=1)).sum(axis=1) > 0.25
+            )
         result[:, part] = _ends(fitter.weigh(mixture, effort.draws, own.columns(part)))
         if stuck.size and integrand.dimension > 6:  # in few dimensions, more draws do better
             chains = Fitter(integrand, chosen(fitter.given, stuck), len(stuck), effort, generator)
-            draws = annealed(chains, mixture.outcomes(stuck), 2 * effort.draws // CHAINS, own.columns(part.start + stuck))
+            draws = annealed(
+                chains,
+                mixture.outcomes(stuck),
+                2 * effort.draws // CHAINS,
+                own.columns(part.start + stuck),
+            )
             result[:, part.start + stuck] = _ends(draws)
     return result
 

@@ -31,11 +31,16 @@ def annealed(fitter: Fitter, mixture: Mixture, steps: int, own: Points) -> Weigh
         parts = mixture.log_parts(moved, state, fitter.effort.freedom, integrand.n_states)
         fitter.meter.add(parts.size * (6 + 1.5 * u.shape[1]) + 60 * u.size + 1e5)
         new_proposal = log_sum_exp(parts, axis=1)
-        new_excess = integrand.log_weights(as_points(moved, state), fitter.given)[0].T - new_proposal
+        new_excess = (
+            integrand.log_weights(as_points(moved, state), fitter.given)[0].T - new_proposal
+        )
         gain = new_proposal - log_proposal + heat[step] * (new_excess - excess) + log_reverse
         taken = np.log(generator.random(gain.shape)) < gain
         u = np.where(taken[:, None], moved, u)
-        excess, log_proposal = np.where(taken, new_excess, excess), np.where(taken, new_proposal, log_proposal)
+        excess, log_proposal = (
+            np.where(taken, new_excess, excess),
+            np.where(taken, new_proposal, log_proposal),
+        )
         log_weight += np.abs(heat[step + 1] - heat[step]) * excess
     # The generating draw's own likelihood stands for the posterior mean.
     return Weighted(u, state, log_weight, start.log_parts, start.log_likelihood[:, :1])

@@ -72,7 +72,9 @@ def _solved(jacobian: Array, miss: Array) -> tuple[Array, Array]:
     return np.where(singular, np.nan, newton), log_det
 
 
-def owners(charts: tuple[Chart, ...], surface: Surface, z: Array, goal: Array, among: Array) -> Array:
+def owners(
+    charts: tuple[Chart, ...], surface: Surface, z: Array, goal: Array, among: Array
+) -> Array:
     """For each point on its surface, the first chart that finds it, or -1."""
     owner = np.full(z.shape[1], -1)
     for number, chart in enumerate(charts):
@@ -81,7 +83,9 @@ def owners(charts: tuple[Chart, ...], surface: Surface, z: Array, goal: Array, a
     return owner
 
 
-def cover(surface: Surface, z: Array, among: Array, pivot_sets: list[tuple[int, ...]]) -> tuple[Chart, ...]:
+def cover(
+    surface: Surface, z: Array, among: Array, pivot_sets: list[tuple[int, ...]]
+) -> tuple[Chart, ...]:
     """Few charts that find nearly all of these prior draws, or none if there are no such."""
     goal, size = surface(z[:, None], among)[:, 0], len(pivot_sets[0])
     starts = [(0.0,) * size, *itertools.islice(itertools.product((1.0, -1.0), repeat=size), 16)]

@@ -31,7 +31,13 @@ class Climber:
         self.scored: bool | None = False if integrand.has_counts else None
 
     def climb(
-        self, start: Array, state: Array, outcome: Array, steps: int, anchor: Array | None = None, pull: Array | None = None
+        self,
+        start: Array,
+        state: Array,
+        outcome: Array,
+        steps: int,
+        anchor: Array | None = None,
+        pull: Array | None = None,
     ) -> Peaks:
         """Climb from `(n, dimension)` starts, each for one of the outcomes and in a fixed state.
 
@@ -45,9 +51,15 @@ class Climber:
         information = np.tile(9.0 * np.eye(dimension), (count, 1, 1))
         active = np.arange(count)
         for turn in range(steps):
-            here, own, given = centre[active], state[None, active], chosen(self.given, outcome[active])
+            here, own, given = (
+                centre[active],
+                state[None, active],
+                chosen(self.given, outcome[active]),
+            )
             prior = pull[active, None, None] * np.eye(dimension)
-            value, slope, curvature, settled = self._local(here, own, given, information[active] + prior, turn)
+            value, slope, curvature, settled = self._local(
+                here, own, given, information[active] + prior, turn
+            )
             information[active], top[active] = curvature, value
             offset = here - anchor[active]
             slope = slope - pull[active, None] * offset
@@ -62,16 +74,29 @@ class Climber:
                     break
                 at = active[trying]
                 tried = here[trying].T[:, None] + step[trying].T[:, None] * lengths[:, None]
-                heights = self.integrand.heights(Points(tried, own[:, trying]), chosen(given, trying), len(at))
-                scores = heights - pull[at] * np.square(tried - anchor[at].T[:, None]).sum(axis=0) / 2
+                heights = self.integrand.heights(
+                    Points(tried, own[:, trying]), chosen(given, trying), len(at)
+                )
+                scores = (
+                    heights - pull[at] * np.square(tried - anchor[at].T[:, None]).sum(axis=0) / 2
+                )
                 best, columns = scores.argmax(axis=0), np.arange(len(at))
-                rise = scores[best, columns] - value[trying] + pull[at] * np.square(offset[trying]).sum(axis=1) / 2
+                rise = (
+                    scores[best, columns]
+                    - value[trying]
+                    + pull[at] * np.square(offset[trying]).sum(axis=1) / 2
+                )
                 better = rise > (0.25 * np.minimum(gain[trying], 1) if len(lengths) == 1 else 1e-2)
-                centre[at[better]], top[at[better]] = tried[:, best, columns].T[better], heights[best, columns][better]
+                centre[at[better]], top[at[better]] = (
+                    tried[:, best, columns].T[better],
+                    heights[best, columns][better],
+                )
                 improved[trying[better]] = True
                 if len(lengths) == 1:  # a short step that gains what was forecast has arrived
                     arrived = better & (gain[trying] < 2) & (abs(rise - gain[trying]) < _CLOSE)
-                    moving = np.setdiff1d(moving, trying[arrived & settled[trying]], assume_unique=True)
+                    moving = np.setdiff1d(
+                        moving, trying[arrived & settled[trying]], assume_unique=True
+                    )
             active = active[moving[improved[moving] | ~settled[moving]]]
             if not active.size:
                 break
@@ -89,7 +114,9 @@ class Climber:
                 break
         return precision
 
-    def _local(self, at: Array, state: Array, given: Given, precision: Array, turn: int) -> tuple[Array, Array, Array, Array]:
+    def _local(
+        self, at: Array, state: Array, given: Given, precision: Array, turn: int
+    ) -> tuple[Array, Array, Array, Array]:
         """Height, slope, information, and whether the differences were taken at a fitting scale."""
         if self.scored is None:
             trial = Points(np.repeat(at[:1].T[:, None], 2, axis=1), state[:, :1])
@@ -101,14 +128,18 @@ class Climber:
             local(at[part], state[:, part], chosen(given, part), precision[part], turn)
             for part in spans(count, self.integrand.batch // (dimension + 1 if self.scored else 4))
         ]
-        value, slope, information, settled = (np.concatenate(own) for own in zip(*parts, strict=True))
+        value, slope, information, settled = (
+            np.concatenate(own) for own in zip(*parts, strict=True)
+        )
         broken = ~(np.isfinite(slope).all(axis=1) & (np.abs(information).max(axis=(1, 2)) < 1e28))
         slope[broken], information[broken] = 0, 0
         # Keeps the matrix positive definite when its entries span more than a double's digits.
         np.einsum("nii->ni", information)[...] *= 1 + 1e-13
         return value, slope, information, settled
 
-    def _scoring(self, at: Array, state: Array, given: Given, precision: Array, turn: int) -> tuple[Array, ...]:
+    def _scoring(
+        self, at: Array, state: Array, given: Given, precision: Array, turn: int
+    ) -> tuple[Array, ...]:
         count, dimension = at.shape
         # A fixed share of the posterior's width moves the output clear of its rounding.
         width = np.einsum("nii->in", precision) ** -0.5
@@ -118,16 +149,26 @@ class Climber:
         bases = [(distribution.first_inner(), value) for distribution, value in factors]
         slope, rows = np.zeros((dimension, count)), [np.zeros((0, dimension, count))]
         for (distribution, value), (base, _) in zip(factors, bases, strict=True):
-            for coordinate, score in zip(distribution.coordinates(value) or [], base.scores(value), strict=True):
+            for coordinate, score in zip(
+                distribution.coordinates(value) or [], base.scores(value), strict=True
+            ):
                 if coordinate.shape[-2] == 1:
                     continue
                 change = coordinate[..., 1:, :] - coordinate[..., :1, :]
                 if not np.isfinite(change).all():
                     change[~np.isfinite(change)] = 0
                 shape = np.broadcast_shapes(change.shape, score.slope.shape, (1, 1, count))
-                slope += np.broadcast_to(change * score.slope, shape).reshape(-1, dimension, count).sum(axis=0)
+                slope += (
+                    np.broadcast_to(change * score.slope, shape)
+                    .reshape(-1, dimension, count)
+                    .sum(axis=0)
+                )
                 if score.information.any():
-                    rows.append(np.broadcast_to(change * np.sqrt(score.information), shape).reshape(-1, dimension, count))
+                    rows.append(
+                        np.broadcast_to(change * np.sqrt(score.information), shape).reshape(
+                            -1, dimension, count
+                        )
+                    )
         jacobian = np.concatenate(rows)
         if dimension <= 4:
             information = np.einsum("rin,rjn->ijn", jacobian, jacobian).transpose(2, 0, 1)
@@ -139,18 +180,26 @@ class Climber:
         value = np.broadcast_to(height(bases)[0], count)
         return value, (slope / step).T, information, np.ones(count, bool)
 
-    def _secants(self, at: Array, state: Array, given: Given, precision: Array, turn: int) -> tuple[Array, ...]:
+    def _secants(
+        self, at: Array, state: Array, given: Given, precision: Array, turn: int
+    ) -> tuple[Array, ...]:
         """Differences one posterior sd apart, which see through kinks, steps and walls."""
         count, dimension = at.shape
         factor, unit = np.linalg.cholesky(precision), np.eye(dimension)
         first, second = np.triu_indices(dimension, 1)
-        pattern = np.concatenate([np.zeros((1, dimension)), unit, -unit, unit[first] + unit[second]])
+        pattern = np.concatenate(
+            [np.zeros((1, dimension)), unit, -unit, unit[first] + unit[second]]
+        )
         probes = at[:, None] + pattern @ np.linalg.inv(factor)
-        heights = self.integrand.heights(Points(np.ascontiguousarray(probes.T), state), given, count).T
+        heights = self.integrand.heights(
+            Points(np.ascontiguousarray(probes.T), state), given, count
+        ).T
         change = np.nan_to_num(heights[:, 1:] - heights[:, :1], nan=0, neginf=-3, posinf=0)
         up, down, both = np.split(change, [dimension, 2 * dimension], axis=1)
         curvature = -(up + down)[:, :, None] * unit
-        curvature[:, first, second] = curvature[:, second, first] = up[:, first] + up[:, second] - both
+        curvature[:, first, second] = curvature[:, second, first] = (
+            up[:, first] + up[:, second] - both
+        )
         values, vectors = np.linalg.eigh(curvature)
         # Widen slowly: flat ground may only mean that the probes fell between two steps.
         values = np.clip(np.abs(values), 0.2, 1e8)

@@ -8,10 +8,10 @@ scale, a shift, or a missing term that depends on the parameters all break that.
 import numpy as np
 from scipy import special
 
+from boed.arrays import spans
 from boed.errors import InputError
 from boed.evidence.draws import Draws
 from boed.evidence.experiment import Experiment, chosen, log_density
-from boed.arrays import spans
 from boed.sampling import Seed
 
 _SEPARATIONS = (1.0, 0.25, 0.06, 0.015, 0.002)  # in prior sds: one of them suits any posterior
@@ -23,10 +23,16 @@ def check_likelihood(experiment: Experiment, count: int) -> None:
     dimension, chances = experiment.model.dimension, experiment.model.state_chances
     for turn, separation in enumerate(_SEPARATIONS):
         direction = generator.standard_normal((dimension, 1, count))
-        centre = np.clip(generator.standard_normal((dimension, 1, count)), -3, 3) * np.sqrt(1 - separation**2 / 2)
+        centre = np.clip(generator.standard_normal((dimension, 1, count)), -3, 3) * np.sqrt(
+            1 - separation**2 / 2
+        )
         states = generator.choice(len(chances), (2, 1, count), p=chances / chances.sum())
         source, rival = (
-            Draws(np.clip(centre + sign * separation * direction / 2, -4, 4), states[k * (turn == 0)], np.zeros((1, count)))
+            Draws(
+                np.clip(centre + sign * separation * direction / 2, -4, 4),
+                states[k * (turn == 0)],
+                np.zeros((1, count)),
+            )
             for k, sign in enumerate((1, -1))
         )
         outer = experiment.simulate(source, np.zeros((0, count)), Seed(0).spawn(turn), widen=False)
@@ -37,7 +43,9 @@ def check_likelihood(experiment: Experiment, count: int) -> None:
         # Each test multiplies the doubt left about the source by something that changes sign
         # when source and rival swap, so its mean is zero.
         doubt = special.expit(against - outer.own)
-        tests = doubt * np.vstack([np.tanh(outer.own - against), direction[:, 0], states[0] - states[int(turn == 0)]])
+        tests = doubt * np.vstack(
+            [np.tanh(outer.own - against), direction[:, 0], states[0] - states[int(turn == 0)]]
+        )
         size = np.sqrt(np.square(tests).sum(axis=1) + 1e-12)
         if (np.abs(tests.sum(axis=1)) > _ALARM * size).any():
             raise InputError(

@@ -133,7 +133,8 @@ class Experiment:
         """The same experiment at another design, tried out again only if a shape could change."""
         fixed = self.model.shaping_names
         if any(
-            value.shape != self.design[name].shape or (name in fixed and (value != self.design[name]).any())
+            value.shape != self.design[name].shape
+            or (name in fixed and (value != self.design[name]).any())
             for name, value in design.items()
         ):
             return Experiment(self.setup, design)
@@ -198,7 +199,9 @@ class Experiment:
                 draws.log_weight[part] += log_density(self.background(scope))
         return draws
 
-    def screened(self, draws: Draws, names: list[str], weights: Array, scope: Scope) -> Draws | None:
+    def screened(
+        self, draws: Draws, names: list[str], weights: Array, scope: Scope
+    ) -> Draws | None:
         """Refuse a model that is undefined on the prior; if only far in its tails, drop those draws.
 
         `weights` are the draws' shares of their whole sample. None means that all are fine.
@@ -206,7 +209,9 @@ class Experiment:
         broken = np.broadcast_to(undefined_draws(scope, names), draws.shape)
         if not broken.any():
             return None
-        plausible = broken * weights * (np.abs(draws.z - self.belief.mean[:, None, None]) < 5).all(axis=0)
+        plausible = (
+            broken * weights * (np.abs(draws.z - self.belief.mean[:, None, None]) < 5).all(axis=0)
+        )
         if plausible.sum() > _NEGLIGIBLE or broken.all():
             inner, outer = np.unravel_index((plausible + broken).argmax(), broken.shape)
             raise explain(scope, names, (int(inner), int(outer)))
@@ -222,7 +227,9 @@ class Experiment:
         def make() -> Draws:
             return self.weighted(sampling.normals(seed, own, count), widen)
 
-        return remembered((self.belief.token, seed, count, widen), 3 * own * count, self.meter, make)
+        return remembered(
+            (self.belief.token, seed, count, widen), 3 * own * count, self.meter, make
+        )
 
     def noise(self, seed: Seed, count: int) -> Array:
         """Coordinates for the outcomes of `sample`'s first draws, from the same Sobol points."""
@@ -245,12 +252,16 @@ class Experiment:
         ]
         if len(parts) == 1:
             return parts[0]
-        joined = Draws(*(_joined([getattr(p.draws, f) for p in parts]) for f in ("z", "state", "log_weight")))
+        joined = Draws(
+            *(_joined([getattr(p.draws, f) for p in parts]) for f in ("z", "state", "log_weight"))
+        )
         given = {name: _joined([part.given[name] for part in parts]) for name in parts[0].given}
         own = [part.log_likelihood for part in parts if part.log_likelihood is not None]
         return Outer(joined, given, _joined(own) if own else None)
 
-    def _simulate(self, draws: Draws, noise: Array, weights: Array, generator: np.random.Generator) -> Outer:
+    def _simulate(
+        self, draws: Draws, noise: Array, weights: Array, generator: np.random.Generator
+    ) -> Outer:
         scope, given = self.scope(draws), {}
         count = draws.shape[1]
         for name, own in self._noises(noise):
@@ -278,7 +289,12 @@ class Experiment:
     def _noises(self, noise: Array) -> Iterator[tuple[str, Array]]:
         start = 0
         for name, shape in self.noise_shapes.items():
-            yield name, noise[start : (start := start + math.prod(shape))].reshape(*shape, 1, noise.shape[1])
+            yield (
+                name,
+                noise[start : (start := start + math.prod(shape))].reshape(
+                    *shape, 1, noise.shape[1]
+                ),
+            )
 
     def _own_likelihood(self, scope: Scope, given: Mapping[str, Array]) -> Array:
         terms = []

@@ -56,7 +56,10 @@ class _ByGroup(Distribution):
         return own and [self._gather(coordinate, self.base.vector) for coordinate in own]
 
     def scores(self, x: Array) -> list[Score]:
-        return [Score(*(self._gather(part, self.base.vector) for part in s)) for s in self.base.scores(self.value)]
+        return [
+            Score(*(self._gather(part, self.base.vector) for part in s))
+            for s in self.base.scores(self.value)
+        ]
 
     def first_inner(self) -> "_ByGroup":
         return dataclasses.replace(self, base=self.base.first_inner())
@@ -82,7 +85,9 @@ class Groups(Integrand):
         """Whole draws `(dimension, 1, slots)` as a column for each group."""
         local = np.moveaxis(u[self.plates.local], 1, -1)
         padding = (self.plates.local < 0)[:, None, None]
-        local = np.where(padding, generator.standard_normal(local.shape), local).reshape(self.dimension, 1, -1)
+        local = np.where(padding, generator.standard_normal(local.shape), local).reshape(
+            self.dimension, 1, -1
+        )
         return Points(local, np.zeros(local.shape[1:], int))
 
     def joined(self, u: Array, slot: Array, group: Array) -> tuple[Points, Array, Array]:
@@ -92,8 +97,12 @@ class Groups(Integrand):
         turn = np.empty_like(key)
         turn[order] = np.arange(len(key)) - np.searchsorted(key[order], key[order])
         runs, run = np.unique(slot * (turns := turn.max() + 1) + turn, return_inverse=True)
-        whole = np.zeros((self.whole.dimension + 1, u.shape[1], len(runs)))  # a last row for padding
-        whole[self.plates.local[:, group], :, run] = np.moveaxis(np.broadcast_to(u, (*u.shape[:2], len(run))), 1, -1)
+        whole = np.zeros(
+            (self.whole.dimension + 1, u.shape[1], len(runs))
+        )  # a last row for padding
+        whole[self.plates.local[:, group], :, run] = np.moveaxis(
+            np.broadcast_to(u, (*u.shape[:2], len(run))), 1, -1
+        )
         whole[self.plates.shared] = self.shared.u[..., runs // turns]
         return Points(whole[:-1], self.shared.state[:, runs // turns]), runs // turns, run
 
@@ -103,7 +112,10 @@ class Groups(Integrand):
         own, rest = self.whole.factors(whole, chosen(self.given, slots))
         self.experiment.meter.add(8.0 * self.experiment.readings * whole.u[0].size)
         pairs = zip([*own, *rest], self.plates.shapes, self.plates.terms, strict=True)
-        found: list[Factor] = [(_ByGroup(*factor, shape, terms[:, given[GROUP][0]], run), run) for factor, shape, terms in pairs]
+        found: list[Factor] = [
+            (_ByGroup(*factor, shape, terms[:, given[GROUP][0]], run), run)
+            for factor, shape, terms in pairs
+        ]
         return found[: len(own)], found[len(own) :] + beyond
 
 
@@ -126,9 +138,16 @@ class Shared(Integrand):
     def _groups(self, points: Points, given: Given, n_outer: int) -> tuple[Groups, Array]:
         """A slot for every inner draw of every outcome, and the log weight of those beyond reach."""
         shape = points.u.shape[1], n_outer
-        u, beyond = self.within_reach(np.broadcast_to(points.u, (self.dimension, *shape)), np.zeros(self.dimension))
-        slots = Points(u.reshape(self.dimension, 1, math.prod(shape)), np.broadcast_to(points.state, shape).reshape(1, -1))
-        groups = Groups(self.whole, self.plates, slots, chosen(given, np.tile(np.arange(n_outer), shape[0])))
+        u, beyond = self.within_reach(
+            np.broadcast_to(points.u, (self.dimension, *shape)), np.zeros(self.dimension)
+        )
+        slots = Points(
+            u.reshape(self.dimension, 1, math.prod(shape)),
+            np.broadcast_to(points.state, shape).reshape(1, -1),
+        )
+        groups = Groups(
+            self.whole, self.plates, slots, chosen(given, np.tile(np.arange(n_outer), shape[0]))
+        )
         return groups, np.broadcast_to(log_density(beyond), shape)
 
     def heights(self, points: Points, given: Given, n_outer: int) -> Array:
@@ -136,13 +155,17 @@ class Shared(Integrand):
             groups, offset = self._groups(own, part, length)
             count = groups.n_columns
             start = np.zeros((count, groups.dimension))
-            peaks = Climber(groups, groups.columns).climb(start, np.zeros(count, int), np.arange(count), 12)
+            peaks = Climber(groups, groups.columns).climb(
+                start, np.zeros(count, int), np.arange(count), 12
+            )
             masses = np.fmax(peaks.height - np.linalg.slogdet(peaks.precision)[1] / 2, -np.inf)
             return [offset + masses.reshape(*offset.shape, -1).sum(axis=2)]
 
         return self._batched(score, points, given, n_outer)[0]
 
-    def log_weights(self, points: Points, given: Given, own_first: bool = False, level: int = 0) -> tuple[Array, Array]:
+    def log_weights(
+        self, points: Points, given: Given, own_first: bool = False, level: int = 0
+    ) -> tuple[Array, Array]:
         n_inner, n_outer = points.u.shape[1:]
         if not own_first:
             rough = self.heights(points, given, n_outer) + log_standard_normal(points.u)
@@ -152,10 +175,14 @@ class Shared(Integrand):
         for rows in spans(n_inner, most := effort.batch(1) // self.plates.n_groups):
             for part in spans(n_outer, most // (rows.stop - rows.start)):
                 own = Points(points.u[:, rows, part], points.state[rows, part])
-                result[:, rows, part] = self._sampled(own, chosen(given, part), effort, count, rows.start == 0)
+                result[:, rows, part] = self._sampled(
+                    own, chosen(given, part), effort, count, rows.start == 0
+                )
         return result[0] + log_standard_normal(points.u), result[1]
 
-    def _sampled(self, points: Points, given: Given, effort: Effort, count: int, own_first: bool) -> tuple[Array, Array]:
+    def _sampled(
+        self, points: Points, given: Given, effort: Effort, count: int, own_first: bool
+    ) -> tuple[Array, Array]:
         """Unbiased weights, but for the first row's, whose samples hold the generating draw."""
         n_outer = points.u.shape[2]
         groups, offset = self._groups(points, given, n_outer)
@@ -168,4 +195,6 @@ class Shared(Integrand):
         draws = fitter.weighed(mixture, u, state)
         log_mass = log_sum_exp(draws.log_weight, axis=1) - np.log(count)
         mean = product(shares(draws.log_weight, axis=1), draws.log_likelihood).sum(axis=1)
-        return offset + log_mass.reshape(*offset.shape, -1).sum(axis=2), mean.reshape(*offset.shape, -1).sum(axis=2)
+        return offset + log_mass.reshape(*offset.shape, -1).sum(axis=2), mean.reshape(
+            *offset.shape, -1
+        ).sum(axis=2)

@@ -51,7 +51,9 @@ class Integrand:
         self.n_states = model.n_states * (targets.n_charts if goal else 1)
         self.separable = not goal or targets.separable
         blocks = (model.blocks[name] for name in involved & model.blocks.keys())
-        self.has_counts = any(b.discrete and b.by_state is None and b.rows.start in self.free for b in blocks)
+        self.has_counts = any(
+            b.discrete and b.by_state is None and b.rows.start in self.free for b in blocks
+        )
 
     def own_points(self, outer: Outer, generator: np.random.Generator) -> Points:
         """The draws that generated the outcomes: exact samples of this term's posterior."""
@@ -75,7 +77,9 @@ class Integrand:
         far = ~(np.abs(u - centre[:, None, None]) < _REACH).all(axis=0)
         if not far.any():
             return u, []
-        return np.where(far, centre[:, None, None], u), [(Offset(np.where(far, -np.inf, 0)), np.zeros((1, 1)))]
+        return np.where(far, centre[:, None, None], u), [
+            (Offset(np.where(far, -np.inf, 0)), np.zeros((1, 1)))
+        ]
 
     def place(self, points: Points, given: Given) -> tuple[Draws, list[Factor]]:
         """Whole draws for these points, and the factors that placing them brings."""
@@ -88,12 +92,16 @@ class Integrand:
         if not self.separable or u.shape != (model.dimension, *shape):
             z = np.zeros((model.dimension, *shape))
             z[self.free] = u
-        chart, state = np.divmod(points.state, model.n_states) if self.n_states > 1 else (points.state,) * 2
+        chart, state = (
+            np.divmod(points.state, model.n_states) if self.n_states > 1 else (points.state,) * 2
+        )
         if self.separable:
             return Draws(z, state, np.zeros((1, 1))), factors
         z[self.held] = given[HELD]
         if targets.charts:
-            experiment.meter.add(800.0 * len(targets.solved) * len(targets.charts) * math.prod(shape))
+            experiment.meter.add(
+                800.0 * len(targets.solved) * len(targets.charts) * math.prod(shape)
+            )
             factors += targets.settle(z, state, chart, given, experiment.functions)
         pinned = {name: (mask, given[name]) for name, mask in targets.pinned.items()}
         return Draws(z, state, np.zeros((1, 1)), pinned), factors
@@ -110,17 +118,29 @@ class Integrand:
         own = self.experiment.outcome_factors(scope, given) if self.outcome else []
         return own, placed + self.other_factors(scope, given)
 
-    def _batched(self, score: Callable[[Points, Given, int], list[Array]], points: Points, given: Given, n_outer: int) -> Array:
+    def _batched(
+        self,
+        score: Callable[[Points, Given, int], list[Array]],
+        points: Points,
+        given: Given,
+        n_outer: int,
+    ) -> Array:
         n_inner, batch = max(points.u.shape[1], len(points.state)), self.batch
         result = np.empty((2, n_inner, n_outer))
         for rows in spans(n_inner, batch):
-            own = Points(points.u[:, rows], points.state[rows] if len(points.state) > 1 else points.state)
+            own = Points(
+                points.u[:, rows], points.state[rows] if len(points.state) > 1 else points.state
+            )
             for part in spans(n_outer, batch // (rows.stop - rows.start)):
-                for k, value in enumerate(score(own.columns(part), chosen(given, part), part.stop - part.start)):
+                for k, value in enumerate(
+                    score(own.columns(part), chosen(given, part), part.stop - part.start)
+                ):
                     result[k, rows, part] = value
         return result
 
-    def log_weights(self, points: Points, given: Given, own_first: bool = False, level: int = 0) -> tuple[Array, Array]:
+    def log_weights(
+        self, points: Points, given: Given, own_first: bool = False, level: int = 0
+    ) -> tuple[Array, Array]:
         """The log of the integrand with its normal density, and the outcome's part of that.
 
         An integrand that is itself estimated needs to know the level of effort, and whether the
@@ -135,7 +155,9 @@ class Integrand:
 
     def heights(self, points: Points, given: Given, n_outer: int) -> Array:
         """What climbing maximises, before the normal density."""
-        return self._batched(lambda own, part, _: [height(sum(self.factors(own, part), []))], points, given, n_outer)[0]
+        return self._batched(
+            lambda own, part, _: [height(sum(self.factors(own, part), []))], points, given, n_outer
+        )[0]
 
 
 def height(factors: list[Factor]) -> Array:

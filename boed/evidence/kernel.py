@@ -64,7 +64,9 @@ class _Product:
         middle = np.sort(own[:15])[min(count, 15) // 2]
         draws = np.concatenate([*left, (own - middle)[None], np.ones((1, count))])
         outcomes = np.concatenate([*right, np.ones((1, n_outer)), np.zeros((1, n_outer))])
-        draws[:-1][~outcomes[:-1].any(axis=1)] = 0  # such as a count that is always 0, at a rate of 0
+        draws[:-1][~outcomes[:-1].any(axis=1)] = (
+            0  # such as a count that is always 0, at a rate of 0
+        )
         return cls(draws, outcomes, offset + middle)
 
     def magnitude(self) -> Array:
@@ -94,13 +96,19 @@ def tiles(
     width = sum(math.prod(own_shape(value)) for _, value in direct) + 8 * bool(following)
     single = not width and magnitude.max() * np.finfo(np.float32).eps < _ROUNDING
     draws = matrix.draws.astype(np.float32 if single else float, copy=False)
-    meter.add(count * n_outer * ((0.55 + len(draws) / 64) * (2 - single) + 3 * width) + 4 * count * len(draws) + 2e5)
+    meter.add(
+        count * n_outer * ((0.55 + len(draws) / 64) * (2 - single) + 3 * width)
+        + 4 * count * len(draws)
+        + 2e5
+    )
     columns = min(n_outer, _TILE_OUTCOMES if width < 64 else 16)
     rows = min(max(CACHED_ELEMENTS // (columns * (width or 2 - single)), 8), count)
     memory = np.empty(rows * columns, draws.dtype)
     for part in spans(n_outer, columns):
         features, offset = matrix.outcomes[:, part].astype(draws.dtype), matrix.offset[part]
-        own = [(d, pick(value, part)) for d, value in direct] + (following(part) if following else [])
+        own = [(d, pick(value, part)) for d, value in direct] + (
+            following(part) if following else []
+        )
         shifted = None
         for some in spans(count, rows):
             if shifted is None or (shifted != peak[part]).any():
@@ -139,13 +147,19 @@ class Sums:
             self.weighted[part] *= kept
             peak[:] = raised
         values.clip(_FLOOR, _HEADROOM, out=values)
-        scale = np.exp(shift - peak) if peak.min() > -np.inf else np.where(peak > -np.inf, np.exp(shift - peak), 0)
+        scale = (
+            np.exp(shift - peak)
+            if peak.min() > -np.inf
+            else np.where(peak > -np.inf, np.exp(shift - peak), 0)
+        )
         if log_weight is None:
             terms = np.exp(values, out=values)
             mass = _ones(len(values), values.dtype) @ terms
         else:
             terms = np.exp(values)
-            mass, of_weights = np.array([_ones(len(values), values.dtype), log_weight], values.dtype) @ terms
+            mass, of_weights = (
+                np.array([_ones(len(values), values.dtype), log_weight], values.dtype) @ terms
+            )
             logs = np.einsum("mn,mn->n", terms, values)
             self.weighted[part] += scale * (mass * shift + logs - of_weights)
         added = scale * mass

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from boed.arrays import Array, log_sum_exp, shares
+from boed.arrays import Array, shares
 from boed.evidence.integrand import Points
 
 ANY_STATE = -1
@@ -80,7 +80,12 @@ class Mixture:
         dimension = self.centre.shape[2]
         constant = special.gammaln((freedom + dimension) / 2) - special.gammaln(freedom / 2)
         constant -= dimension / 2 * np.log(freedom * np.pi)
-        level = self.log_share + self.log_sharpness + constant - np.log(n_states) * (self.state == ANY_STATE)
+        level = (
+            self.log_share
+            + self.log_sharpness
+            + constant
+            - np.log(n_states) * (self.state == ANY_STATE)
+        )
         parts = self.distances(u)
         parts /= freedom
         parts += 1
@@ -92,25 +97,35 @@ class Mixture:
             parts[(own != state[:, None]) & (own != ANY_STATE)] = -np.inf
         return parts
 
-    def sample(self, count: int, freedom: float, n_states: int, generator: np.random.Generator) -> tuple[Array, Array]:
+    def sample(
+        self, count: int, freedom: float, n_states: int, generator: np.random.Generator
+    ) -> tuple[Array, Array]:
         """Independent draws `(n_outer, dimension, count)`, and their states."""
         n_outer, components, dimension = self.centre.shape
         rows = np.arange(n_outer)[:, None]
         edges = np.cumsum(shares(self.log_share, axis=1), axis=1) + rows
-        picked = np.searchsorted(edges.ravel(), generator.random((n_outer, count)) + rows, side="right")
+        picked = np.searchsorted(
+            edges.ravel(), generator.random((n_outer, count)) + rows, side="right"
+        )
         picked = np.minimum(picked - rows * components, components - 1)
         white = generator.standard_normal((n_outer, dimension, count))
         white *= np.sqrt(freedom / generator.chisquare(freedom, (n_outer, 1, count)))
         u = self.centre[:, 0, :, None] + self.root[:, 0] @ white
         if dimension > 2 * components + 4:  # a matrix for each draw would not fit in memory
             for k in range(1, components):
-                u = np.where((picked == k)[:, None], self.centre[:, k, :, None] + self.root[:, k] @ white, u)
+                u = np.where(
+                    (picked == k)[:, None], self.centre[:, k, :, None] + self.root[:, k] @ white, u
+                )
         else:
             outer, inner = np.nonzero(picked)
             own = outer, picked[outer, inner]
-            u[outer, :, inner] = self.centre[own] + np.einsum("nij,nj->ni", self.root[own], white[outer, :, inner])
+            u[outer, :, inner] = self.centre[own] + np.einsum(
+                "nij,nj->ni", self.root[own], white[outer, :, inner]
+            )
         state = self.state[rows, picked]
-        return u, np.where(state == ANY_STATE, generator.integers(n_states, size=state.shape), state)
+        return u, np.where(
+            state == ANY_STATE, generator.integers(n_states, size=state.shape), state
+        )
 
     def refitted(self, u: Array, log_weight: Array, log_parts: Array) -> "Mixture":
         """One weighted EM step, held back towards the present fit where few draws count."""
@@ -125,7 +140,10 @@ class Mixture:
         white = self.whitener @ (u[:, None] - self.centre[..., None])
         weighted = white * mass[:, :, None]
         shift = trust * weighted.sum(axis=3)
-        scatter = trust[..., None] * (weighted @ white.swapaxes(2, 3)) - shift[..., None] * shift[:, :, None]
+        scatter = (
+            trust[..., None] * (weighted @ white.swapaxes(2, 3))
+            - shift[..., None] * shift[:, :, None]
+        )
         scatter += (1 - trust[..., None]) * np.eye(dimension)
         scatter += 1e-9 * np.einsum("nkii->nk", scatter)[..., None, None] * np.eye(dimension)
         # An upper triangular root keeps the new whitener triangular.

@@ -44,12 +44,18 @@ def _terms(integrand: Integrand, u: Array, state: Array, given: Given) -> list[A
     return [np.broadcast_to(term, (*own_shape(term), *u.shape[1:])) for term in terms]
 
 
-def _changed(integrand: Integrand, outer: Outer, redrawn: Array, generator: np.random.Generator) -> Array:
+def _changed(
+    integrand: Integrand, outer: Outer, redrawn: Array, generator: np.random.Generator
+) -> Array:
     """Which terms move when the `(dimension, m, n_outer)` coordinates marked are redrawn."""
     u, found = outer.draws.z[integrand.free], []
-    moved = np.concatenate([u, np.where(redrawn, generator.uniform(-3, 3, redrawn.shape), u)], axis=1)
+    moved = np.concatenate(
+        [u, np.where(redrawn, generator.uniform(-3, 3, redrawn.shape), u)], axis=1
+    )
     for part in spans(u.shape[2], integrand.batch // moved.shape[1]):
-        terms = _terms(integrand, moved[..., part], outer.draws.state[:, part], chosen(outer.given, part))
+        terms = _terms(
+            integrand, moved[..., part], outer.draws.state[:, part], chosen(outer.given, part)
+        )
         flat = np.concatenate([term.reshape(-1, *term.shape[-2:]) for term in terms])
         # An ODE solver's own error is no dependence.
         found.append(~np.isclose(flat[:, 1:], flat[:, :1], rtol=1e-6, atol=1e-4))
@@ -61,7 +67,9 @@ def find_plates(integrand: Integrand) -> Plates | None:
     if dimension < 2 or experiment.readings < 2 or dimension * experiment.readings > 10**6:
         return None
     generator, outer = Seed(0).generator(), experiment.outer(Seed(0), _TRIALS, widen=False)
-    each = np.broadcast_to(np.eye(dimension, dtype=bool)[:, :, None], (dimension, dimension, _TRIALS))
+    each = np.broadcast_to(
+        np.eye(dimension, dtype=bool)[:, :, None], (dimension, dimension, _TRIALS)
+    )
     touches = _changed(integrand, outer, each, generator).any(axis=2).T
     reach = touches.sum(axis=1)
     for most in np.unique(reach[reach > 0])[::-1]:
@@ -69,11 +77,17 @@ def find_plates(integrand: Integrand) -> Plates | None:
         shared = np.flatnonzero(~local)
         links = sparse.csr_array(touches[local].astype(float))
         count, label = sparse.csgraph.connected_components(links @ links.T, directed=False)
-        if len(shared) <= _MOST_SHARED and count >= 2 + bool(len(shared)) and np.bincount(label).max() <= _MOST_LOCAL:
+        if (
+            len(shared) <= _MOST_SHARED
+            and count >= 2 + bool(len(shared))
+            and np.bincount(label).max() <= _MOST_LOCAL
+        ):
             break
     else:
         return None
-    owner = label[touches[local].argmax(axis=0)]  # a term that nothing local touches may go anywhere
+    owner = label[
+        touches[local].argmax(axis=0)
+    ]  # a term that nothing local touches may go anywhere
     # A dependence that the first trials missed would make the product wrong, so try again, widely.
     wide = experiment.outer(Seed(1), _CHECKS, widen=False)
     picked = generator.random((count, 1, _CHECKS)) < 0.5
@@ -82,10 +96,20 @@ def find_plates(integrand: Integrand) -> Plates | None:
     if (_changed(integrand, wide, redrawn, generator) & ~picked[owner]).any():
         return None
     first = outer.draws.columns(slice(2))
-    shapes = [own_shape(term) for term in _terms(integrand, first.z[integrand.free], first.state, chosen(outer.given, slice(2)))]
+    shapes = [
+        own_shape(term)
+        for term in _terms(
+            integrand, first.z[integrand.free], first.state, chosen(outer.given, slice(2))
+        )
+    ]
     owners = np.split(owner, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
     rows = _members(label, count)
-    return Plates(shared, np.where(rows < 0, -1, np.flatnonzero(local)[rows]), [_members(own, count) for own in owners], shapes)
+    return Plates(
+        shared,
+        np.where(rows < 0, -1, np.flatnonzero(local)[rows]),
+        [_members(own, count) for own in owners],
+        shapes,
+    )
 
 
 def _members(label: Array, count: int) -> Array:

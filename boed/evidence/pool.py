@@ -16,7 +16,12 @@ _BLOCK = 4096
 
 
 def pool_tiles(
-    experiment: Experiment, pool: Draws, given: Given, peak: Array, outcome: bool = True, goal: bool = False
+    experiment: Experiment,
+    pool: Draws,
+    given: Given,
+    peak: Array,
+    outcome: bool = True,
+    goal: bool = False,
 ) -> Iterator[tuple[kernel.Tile, Array, Array]]:
     """Tiles over a column of draws, each with its draws' positions and normalised log weights."""
     model = experiment.model
@@ -29,7 +34,9 @@ def pool_tiles(
         members = alive[part]
         block = pool if len(members) == len(log_weight) else pool.rows(members)
         scope = experiment.scope(block, run=outcome)
-        repaired = experiment.screened(block, [*model.parameters, *early], np.exp(log_weight[members]), scope)
+        repaired = experiment.screened(
+            block, [*model.parameters, *early], np.exp(log_weight[members]), scope
+        )
         if repaired:
             members = members[repaired.log_weight[:, 0] > -np.inf]
             scope = experiment.scope(block := pool.rows(members), run=outcome)
@@ -43,12 +50,19 @@ def pool_tiles(
             return [(child.distribution(name), own[name]) for name in late]
 
         weights = log_weight[members, 0]
-        for tile in kernel.tiles(factors, following if late else None, weights, peak, experiment.meter):
+        for tile in kernel.tiles(
+            factors, following if late else None, weights, peak, experiment.meter
+        ):
             yield tile, members[tile.draws], weights[tile.draws]
 
 
 def scan(
-    experiment: Experiment, pool: Draws, given: Given, outcome: bool = True, goal: bool = False, moments: bool = False
+    experiment: Experiment,
+    pool: Draws,
+    given: Given,
+    outcome: bool = True,
+    goal: bool = False,
+    moments: bool = False,
 ) -> kernel.Sums:
     """Sum each outcome's likelihood over a pool, whose weights are normalised."""
     sums = kernel.Sums(max(value.shape[-1] for value in given.values()))

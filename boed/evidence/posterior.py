@@ -9,9 +9,9 @@ from boed.errors import InputError
 from boed.evidence.belief import Belief
 from boed.evidence.draws import Draws
 from boed.evidence.experiment import Experiment, log_density
-from boed.evidence.setup import Setup
 from boed.evidence.integrand import Integrand
 from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.setup import Setup
 from boed.gaussians import Gaussians, fit_gaussians
 from boed.sampling import Seed
 
@@ -25,7 +25,9 @@ def fit_posterior(experiment: Experiment) -> Belief:
     count = 256 if slow else 2048 * (1 + model.dimension // 8)
     z = np.array(sampling.normals(Seed(0), model.dimension, count))
     if integrand.dimension:
-        fitter = Fitter(integrand, {}, 1, Effort(1 if slow else 2, integrand.dimension), Seed(0).generator())
+        fitter = Fitter(
+            integrand, {}, 1, Effort(1 if slow else 2, integrand.dimension), Seed(0).generator()
+        )
         trial = fitter.weigh(fitter.fit(), count)
         z[integrand.free], state, log_weight = trial.u[0], trial.state[0], trial.log_weight[0]
     else:
@@ -33,7 +35,9 @@ def fit_posterior(experiment: Experiment) -> Belief:
         scope = experiment.scope(Draws(z[:, None], state[None], np.zeros((1, 1))), run=False)
         log_weight = np.broadcast_to(log_density(experiment.background(scope))[0], count)
     if not (log_weight > -np.inf).any():
-        z, state, _ = experiment.belief.propose(sampling.normals(Seed(0), experiment.belief.dimension, 256))
+        z, state, _ = experiment.belief.propose(
+            sampling.normals(Seed(0), experiment.belief.dimension, 256)
+        )
         scope = experiment.scope(Draws(z[:, None], state[None], np.zeros((1, 1))), run=False)
         file = experiment.problem.data.rows[0].file
         raise experiment.problem.data.impossible_row(scope, {}) or InputError(
@@ -42,7 +46,9 @@ def fit_posterior(experiment: Experiment) -> Belief:
     best, best_share = experiment.belief, 0.0
     for turn in range(3 if slow else 25):
         belief = _fitted(z.T, state, _tempered(log_weight), model.n_states)
-        own = Experiment(Setup(experiment.problem, belief, experiment.targets, slow), experiment.design)
+        own = Experiment(
+            Setup(experiment.problem, belief, experiment.targets, slow), experiment.design
+        )
         draws = own.weighted(sampling.normals(Seed(0).spawn(turn), belief.dimension, count))
         z, state, log_weight = draws.z[..., 0], draws.state[:, 0], draws.log_weight[:, 0]
         if (share := effective_size(log_weight) / count) > best_share:
@@ -61,7 +67,9 @@ def _tempered(log_weight: Array) -> Array:
     wanted = min(len(log_weight) / 10, np.isfinite(log_weight).sum() / 2)
     if effective_size(log_weight) >= wanted:
         return shares(log_weight)
-    power = optimize.brentq(lambda log: effective_size(np.exp(log) * log_weight) - wanted, -700, 0, xtol=0.05)
+    power = optimize.brentq(
+        lambda log: effective_size(np.exp(log) * log_weight) - wanted, -700, 0, xtol=0.05
+    )
     return shares(np.exp(power) * log_weight)
 
 
@@ -77,10 +85,17 @@ def _fitted(z: Array, state: Array, weights: Array, n_states: int) -> Belief:
         if members.any() and effective_size(np.log(weights[members])) > 4 * dimension > 0:
             fit = fit_gaussians(z[members], weights[members] / chances[own], 8, Seed(0))
         # Wider copies, and the prior, keep the weights bounded in the tails.
-        for portion, scale in ((0.8, 1 + 0.3 / max(dimension, 1) ** 0.5), (0.18, 1 + 2 / max(dimension, 1) ** 0.5)):
+        for portion, scale in (
+            (0.8, 1 + 0.3 / max(dimension, 1) ** 0.5),
+            (0.18, 1 + 2 / max(dimension, 1) ** 0.5),
+        ):
             parts.append((portion * share * fit.shares, fit.means, scale * fit.roots))
-        parts.append((np.array([0.02 / n_states]), np.zeros((1, dimension)), np.eye(dimension)[None]))
+        parts.append(
+            (np.array([0.02 / n_states]), np.zeros((1, dimension)), np.eye(dimension)[None])
+        )
         states += [own] * (2 * len(fit.shares) + 1)
     portions, means, roots = (np.concatenate(own) for own in zip(*parts, strict=True))
     mixture = Gaussians(portions / portions.sum(), means, roots)
-    return Belief(chances, overall.means[0], overall.roots[0] @ overall.roots[0].T, mixture, np.array(states))
+    return Belief(
+        chances, overall.means[0], overall.roots[0] @ overall.roots[0].T, mixture, np.array(states)
+    )

@@ -9,9 +9,9 @@ import numpy as np
 from boed.evidence.belief import Belief
 from boed.evidence.consistency import check_likelihood
 from boed.evidence.experiment import Experiment
-from boed.evidence.setup import Setup
 from boed.evidence.posterior import fit_posterior
 from boed.evidence.resolution import resolve_targets
+from boed.evidence.setup import Setup
 from boed.model.problem import Problem
 from boed.model.variables import Design
 from boed.sampling import Seed

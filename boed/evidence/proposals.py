@@ -43,7 +43,9 @@ class Effort:
 
     @property
     def components(self) -> int:
-        return (4, 12, 40, 64, 96)[min(self.level, 4)] if self.dimension <= 12 else 4 + 2 * self.level
+        return (
+            (4, 12, 40, 64, 96)[min(self.level, 4)] if self.dimension <= 12 else 4 + 2 * self.level
+        )
 
     @property
     def rounds(self) -> int:
@@ -86,7 +88,14 @@ class Weighted:
 
 
 class Fitter:
-    def __init__(self, integrand: Integrand, given: Given, n_outer: int, effort: Effort, generator: np.random.Generator) -> None:
+    def __init__(
+        self,
+        integrand: Integrand,
+        given: Given,
+        n_outer: int,
+        effort: Effort,
+        generator: np.random.Generator,
+    ) -> None:
         self.integrand, self.given, self.n_outer = integrand, given, n_outer
         self.effort, self.generator = effort, generator
         self.last_trial: Weighted | None = None
@@ -100,7 +109,9 @@ class Fitter:
             trial = self.weigh(self.defended(mixture), self.effort.trial_draws)
             self.last_trial = trial
             own = trial.log_parts[:, :-1]
-            self.meter.add(own.size * (15 + 4 * self.integrand.dimension) + 3e3 * mixture.state.size)
+            self.meter.add(
+                own.size * (15 + 4 * self.integrand.dimension) + 3e3 * mixture.state.size
+            )
             mixture = mixture.refitted(trial.u, trial.log_weight, own)
             if turn < rounds - 1 and not self.effort.frugal:
                 mixture = self._patched(mixture, trial)
@@ -112,7 +123,9 @@ class Fitter:
         precision = np.linalg.inv(self.root @ self.root.T)
         belief = Mixture(
             np.broadcast_to(self.centre.T[:, None], (self.n_outer, 1, dimension)),
-            np.broadcast_to(np.linalg.cholesky(precision).T, (self.n_outer, 1, dimension, dimension)),
+            np.broadcast_to(
+                np.linalg.cholesky(precision).T, (self.n_outer, 1, dimension, dimension)
+            ),
             np.full((self.n_outer, 1), np.log(share)),
             np.full((self.n_outer, 1), ANY_STATE),
         )
@@ -127,18 +140,35 @@ class Fitter:
             state = np.concatenate([own.state.T, state], axis=1)
         return self.weighed(mixture, u, state, own is not None)
 
-    def weighed(self, mixture: Mixture, u: Array, state: Array, own_first: bool = False) -> Weighted:
+    def weighed(
+        self, mixture: Mixture, u: Array, state: Array, own_first: bool = False
+    ) -> Weighted:
         parts = mixture.log_parts(u, state, self.effort.freedom, self.integrand.n_states)
         self.meter.add(parts.size * (6 + 1.5 * u.shape[1]) + 20 * u.size + 60 * state.size + 3e5)
-        log_target, log_likelihood = self.integrand.log_weights(as_points(u, state), self.given, own_first, self.effort.level)
-        return Weighted(u, state, log_target.T - log_sum_exp(parts, axis=1), parts, log_likelihood.T)
+        log_target, log_likelihood = self.integrand.log_weights(
+            as_points(u, state), self.given, own_first, self.effort.level
+        )
+        return Weighted(
+            u, state, log_target.T - log_sum_exp(parts, axis=1), parts, log_likelihood.T
+        )
 
-    def _climbed(self, start: Array, state: Array, steps: int, anchor: Array | None = None, pull: Array | None = None) -> tuple[Mixture, Array]:
+    def _climbed(
+        self,
+        start: Array,
+        state: Array,
+        steps: int,
+        anchor: Array | None = None,
+        pull: Array | None = None,
+    ) -> tuple[Mixture, Array]:
         """Components at the ends of climbs from `(n_outer, k, dimension)` starts, with heights."""
         count, each, dimension = start.shape
-        flat = [None if a is None else a.reshape(count * each, *a.shape[2:]) for a in (anchor, pull)]
+        flat = [
+            None if a is None else a.reshape(count * each, *a.shape[2:]) for a in (anchor, pull)
+        ]
         outcome = np.repeat(np.arange(count), each)
-        peaks: Peaks = self.climber.climb(start.reshape(-1, dimension), state.ravel(), outcome, steps, *flat)
+        peaks: Peaks = self.climber.climb(
+            start.reshape(-1, dimension), state.ravel(), outcome, steps, *flat
+        )
         heights = np.nan_to_num(peaks.height, nan=-np.inf, neginf=-np.inf).reshape(count, each)
         precision = peaks.precision.reshape(count, each, dimension, dimension)
         return Mixture.of(peaks.centre.reshape(start.shape), precision, heights, state), heights
@@ -184,7 +214,10 @@ class Fitter:
         integrand, effort = self.integrand, self.effort
         n_states, dimension = integrand.n_states, integrand.dimension
         cells = 1 if effort.starts == 1 else 2 * effort.starts
-        size = min((256 if integrand.separable else 8) * (1 if effort.frugal else GROWTH**effort.level), 2**16)
+        size = min(
+            (256 if integrand.separable else 8) * (1 if effort.frugal else GROWTH**effort.level),
+            2**16,
+        )
         size = max(size // 2 ** int(np.log2(n_states) / 2), cells)
         white = np.tile(_cells(dimension, size, cells), n_states)
         states = np.repeat(np.arange(n_states), size)
@@ -204,10 +237,14 @@ class Fitter:
 
         if integrand.separable and not integrand.experiment.problem.data:
             draws, _ = integrand.place(Points(u, states[:, None]), self.given)
-            log_weight = log_standard_normal(u) + np.log(integrand.experiment.belief.chances)[states, None]
+            log_weight = (
+                log_standard_normal(u) + np.log(integrand.experiment.belief.chances)[states, None]
+            )
             pool = Draws(draws.z, draws.state, log_weight)
             unshifted = np.full(self.n_outer, -np.inf)
-            for tile, members, _ in pool_tiles(integrand.experiment, pool, self.given, unshifted, integrand.outcome, integrand.goal):
+            for tile, members, _ in pool_tiles(
+                integrand.experiment, pool, self.given, unshifted, integrand.outcome, integrand.goal
+            ):
                 offer(members, tile.outcomes, tile.values, tile.shift)
         else:
             heights = integrand.heights(Points(u, states[:, None]), self.given, self.n_outer)
@@ -215,7 +252,9 @@ class Fitter:
         count = min(effort.starts * min(n_states, 4 if effort.level == 0 else 2), len(best))
         # Every state's best cell goes first, since a poor start may hide a good mode.
         by_state = best.reshape(n_states, cells, -1)
-        first = (by_state == by_state.max(axis=1, keepdims=True)).reshape(best.shape) & (n_states <= count)
+        first = (by_state == by_state.max(axis=1, keepdims=True)).reshape(best.shape) & (
+            n_states <= count
+        )
         order = np.lexsort((-best, ~(first & np.isfinite(best))), axis=0)[:count]
         winners = np.take_along_axis(member, order, axis=0)
         start = u[:, winners, np.arange(self.n_outer) if u.shape[2] > 1 else 0]

@@ -26,7 +26,9 @@ def resolve_targets(problem: Problem) -> Targets:
     if not problem.goal.targets:
         return Targets(model, everything=FUTURE not in model.nodes)
     belief = Belief.prior(model)
-    z, state, _ = belief.propose(sampling.normals(sampling.Seed(0), belief.dimension, _TRIALS), widen=False)
+    z, state, _ = belief.propose(
+        sampling.normals(sampling.Seed(0), belief.dimension, _TRIALS), widen=False
+    )
     masks, formulas = _named_elements(problem, Scope(model, {}, z[:, None, :2], state[None, :2]))
     held: list[int] = []
     pinned, whole = {}, set()
@@ -89,8 +91,16 @@ def _classified(targets: Targets, z: Array, state: Array) -> Targets:
     values = values_at(z[:, None])[:, 0]
     if not np.isfinite(values).all():
         draw = int(np.argwhere(~np.isfinite(values))[0, 1])
-        named = [f.name for f in targets.formulas if isinstance(f, Name) and not np.isfinite(base[f.name]).all()]
-        raise not_finite(base, named[0], (0, draw)) if named else InputError("a target gives NaN", KEY)
+        named = [
+            f.name
+            for f in targets.formulas
+            if isinstance(f, Name) and not np.isfinite(base[f.name]).all()
+        ]
+        raise (
+            not_finite(base, named[0], (0, draw))
+            if named
+            else InputError("a target gives NaN", KEY)
+        )
     shuffled = z.copy()
     shuffled[rows] = np.roll(z[rows], 1, axis=1)
     moves = ~np.isclose(values_at(shuffled[:, None])[:, 0], values, rtol=1e-12, atol=0).all(axis=1)
@@ -124,16 +134,27 @@ def _classified(targets: Targets, z: Array, state: Array) -> Targets:
             KEY,
         )
     involved = [row for k, row in enumerate(rows) if jacobian[solved, k].any()]
-    if len(charts) == 1 and atoms is None and {*involved} == {*charts[0].pivots} and not flips[solved].any():
+    if (
+        len(charts) == 1
+        and atoms is None
+        and {*involved} == {*charts[0].pivots}
+        and not flips[solved].any()
+    ):
         others = z.copy()
-        others[[r for r in rows if r not in involved]] = shuffled[[r for r in rows if r not in involved]]
-        alone = not pinned and np.allclose(values_at(others[:, None])[solved, 0], own, rtol=1e-12, atol=0)
+        others[[r for r in rows if r not in involved]] = shuffled[
+            [r for r in rows if r not in involved]
+        ]
+        alone = not pinned and np.allclose(
+            values_at(others[:, None])[solved, 0], own, rtol=1e-12, atol=0
+        )
         if alone:  # one-to-one with its coordinates, so holding them is enough
             return dataclasses.replace(targets, held=sorted([*targets.held, *involved]), solved=[])
     return dataclasses.replace(targets, charts=charts)
 
 
-def _independent(jacobian: Array, smooth: Array, rows: list[int]) -> tuple[list[int], list[tuple[int, ...]]]:
+def _independent(
+    jacobian: Array, smooth: Array, rows: list[int]
+) -> tuple[list[int], list[tuple[int, ...]]]:
     """Elements of which the others are functions, and sets of pivots for them, the best first."""
     scaled = jacobian[smooth] / np.abs(jacobian[smooth]).mean(axis=(1, 2), keepdims=True)
     samples = np.moveaxis(scaled[..., :64], -1, 0)
@@ -147,5 +168,9 @@ def _independent(jacobian: Array, smooth: Array, rows: list[int]) -> tuple[list[
         sizes = np.abs(np.linalg.det(samples[:, chosen][:, :, pivots]))
         return float(np.log(sizes + 1e-12).mean()) if sizes.any() else -np.inf
 
-    best = [own for own in sorted(options, key=lambda own: (-strength(own), own)) if strength(own) > -np.inf]
+    best = [
+        own
+        for own in sorted(options, key=lambda own: (-strength(own), own))
+        if strength(own) > -np.inf
+    ]
     return smooth[chosen].tolist(), [tuple(rows[k] for k in own) for own in best[:6]]

@@ -24,16 +24,22 @@ def resampled(weights: Array, count: int, generator: np.random.Generator) -> Arr
     return np.clip(picks, 0, len(weights) - 1)
 
 
-def pool_rivals(experiment: Experiment, pool: Draws, given: Given, count: int, seed: Seed) -> tuple[Draws, Array]:
+def pool_rivals(
+    experiment: Experiment, pool: Draws, given: Given, count: int, seed: Seed
+) -> tuple[Draws, Array]:
     """`count` members of a pool for each outcome, and the log evidence."""
     generator, n_outer = seed.spawn("rivals").generator(), max(v.shape[-1] for v in given.values())
     sums, members = Sums(n_outer), np.zeros((count, n_outer), int)
     for tile, own, _ in pool_tiles(experiment, pool, given, sums.peak):
         terms, added = sums.add(tile)
         # A reservoir: each pick is replaced by one from this tile with the tile's share so far.
-        pick, outcome = np.nonzero(generator.random((count, len(added))) * sums.mass[tile.outcomes] < added)
+        pick, outcome = np.nonzero(
+            generator.random((count, len(added))) * sums.mass[tile.outcomes] < added
+        )
         if len(pick):
-            members[pick, tile.outcomes.start + outcome] = own[_one_each(terms.T[outcome], generator)]
+            members[pick, tile.outcomes.start + outcome] = own[
+                _one_each(terms.T[outcome], generator)
+            ]
     return Draws(pool.z[:, members, 0], pool.state[members, 0], np.zeros((1, 1))), sums.log_evidence
 
 
@@ -42,12 +48,16 @@ def _one_each(weights: Array, generator: np.random.Generator) -> Array:
     if weights.shape[1] % 16:
         return resampled(weights.T.astype(float), 1, generator)[0]
     blocks = weights.reshape(len(weights), 16, -1)
-    block = resampled((blocks @ np.ones(blocks.shape[2], blocks.dtype)).T.astype(float), 1, generator)[0]
+    block = resampled(
+        (blocks @ np.ones(blocks.shape[2], blocks.dtype)).T.astype(float), 1, generator
+    )[0]
     inside = blocks[np.arange(len(weights)), block]
     return block * blocks.shape[2] + resampled(inside.T.astype(float), 1, generator)[0]
 
 
-def fitted_rivals(integrand: Integrand, outer: Outer, level: int, count: int, seed: Seed, among: int | None = None) -> tuple[Draws, Array]:
+def fitted_rivals(
+    integrand: Integrand, outer: Outer, level: int, count: int, seed: Seed, among: int | None = None
+) -> tuple[Draws, Array]:
     """`count` draws for each outcome, resampled from `among` importance draws, and the log evidence."""
     generator, n_outer = seed.generator(), outer.draws.shape[1]
     own, effort = integrand.own_points(outer, generator), Effort(level, integrand.dimension)
@@ -58,7 +68,10 @@ def fitted_rivals(integrand: Integrand, outer: Outer, level: int, count: int, se
         if integrand.dimension:
             fitter = Fitter(integrand, given, length, effort, generator)
             draws = fitter.weigh(fitter.fit(), among, own.columns(part))
-            points, log_weight = as_points(draws.u, draws.state), draws.log_weight.T - np.log(among + 1)
+            points, log_weight = (
+                as_points(draws.u, draws.state),
+                draws.log_weight.T - np.log(among + 1),
+            )
         else:
             states = np.repeat(np.arange(integrand.n_states)[:, None], length, axis=1)
             points = Points(np.zeros((0, *states.shape)), states)

@@ -29,7 +29,9 @@ class InnerSets:
     and one that holds it can only score higher.
     """
 
-    def __init__(self, integrand: Integrand, outer: Outer, n_inner: int, seed: Seed, sobol: bool) -> None:
+    def __init__(
+        self, integrand: Integrand, outer: Outer, n_inner: int, seed: Seed, sobol: bool
+    ) -> None:
         self.integrand, self.outer, self.seed, self.sobol = integrand, outer, seed, sobol
         self.experiment = experiment = integrand.experiment
         self.n_inner = n_inner if integrand.dimension else 1
@@ -47,7 +49,15 @@ class InnerSets:
         count, n_outer = int(np.prod(layout)), self.outer.draws.shape[1]
         for part in spans(n_outer, experiment.batch // count):
             length = part.stop - part.start
-            key = experiment.belief.token, self.seed, layout, n_outer, part.start, part.stop, self.integrand.goal
+            key = (
+                experiment.belief.token,
+                self.seed,
+                layout,
+                n_outer,
+                part.start,
+                part.stop,
+                self.integrand.goal,
+            )
             elements = 3 * count * length * experiment.model.dimension
             blocks = remembered(key, elements, experiment.meter, partial(self._blocks, part))
             log_likelihoods = np.empty((len(outcomes), count, length))
@@ -59,12 +69,20 @@ class InnerSets:
                     log_likelihoods[k, rows] = log_density(experiment.outcome_factors(scope, given))
                 experiment.keep(draws, scope)
             log_weight = np.concatenate([draws.log_weight for _, draws in blocks])
-            yield part, log_weight.reshape(*layout, length), log_likelihoods.reshape(-1, *layout, length)
+            yield (
+                part,
+                log_weight.reshape(*layout, length),
+                log_likelihoods.reshape(-1, *layout, length),
+            )
 
     def bounds(self, outcomes: list[Given]) -> Bounds:
         """Arrays of `(outcomes, n_outer)`."""
         lower, upper = np.empty((2, len(outcomes), self.outer.draws.shape[1]))
-        with_own, without = ((0, slice(None)), (1, slice(None))) if self.sobol else ((0, slice(-1)), (0, slice(1, None)))
+        with_own, without = (
+            ((0, slice(None)), (1, slice(None)))
+            if self.sobol
+            else ((0, slice(-1)), (0, slice(1, None)))
+        )
         for part, log_weight, log_likelihoods in self.scores(outcomes):
             for k, log_likelihood in enumerate(log_likelihoods):
                 lower[k, part] = normalised(log_weight[without], log_likelihood[without])
@@ -96,7 +114,9 @@ class InnerSets:
         for rows in spans(len(draw), experiment.batch):
             draws, placed = integrand.place(Points(u[:, draw[rows]], state[rows, None]), given)
             scope = experiment.scope(draws, given if FUTURE in given else None, run=False)
-            log_weight = log_ratio[draw[rows]] + log_density(placed + integrand.other_factors(scope, given))
+            log_weight = log_ratio[draw[rows]] + log_density(
+                placed + integrand.other_factors(scope, given)
+            )
             blocks.append((rows, dataclasses.replace(draws, log_weight=log_weight)))
         return blocks
 

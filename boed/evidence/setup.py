@@ -36,7 +36,9 @@ class Setup:
     @cached_property
     def _packed(self) -> bytes:
         problem = dataclasses.replace(self.problem, candidates={}, variants={})
-        return cloudpickle.dumps((problem, self.belief, self.targets, self.slow, self.seconds_per_run))
+        return cloudpickle.dumps(
+            (problem, self.belief, self.targets, self.slow, self.seconds_per_run)
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Every job sent to a worker carries this, so each side converts it only once."""

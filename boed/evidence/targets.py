@@ -6,28 +6,21 @@
 - Any other formula is solved for, through `charts`.
 """
 
-import dataclasses
-import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 
-from boed import sampling
-from boed.arrays import Array, lift, own_shape, pick
+from boed.arrays import Array, own_shape, pick
 from boed.distributions.base import ONE, Distribution, Score
 from boed.distributions.continuous import Normal
 from boed.distributions.discrete import Exactly
 from boed.distributions.repeats import Counted
 from boed.errors import InputError, located
-from boed.evidence.belief import Belief
-from boed.evidence.charts import Chart, Surface, cover, owners
-from boed.formula import Expression, Name
-from boed.formula.tree import Index
+from boed.evidence.charts import Chart, Surface, owners
+from boed.formula import Expression
 from boed.model.graph import FUTURE, Model, Scope
-from boed.model.problem import Problem
 from boed.model.readings import Factor
 
 Given = Mapping[str, Array]  # what each outer draw fixes, as `(..., 1, n_outer)` arrays
@@ -117,7 +110,9 @@ class Targets:
         own = values[self.solved]
         return np.where(sign != 0, np.log(np.abs(own)), np.arcsinh((own - centre) / spread))
 
-    def surface(self, inputs: Mapping[str, Any], state: Array, pinned: Mapping[str, Array]) -> Surface:
+    def surface(
+        self, inputs: Mapping[str, Any], state: Array, pinned: Mapping[str, Array]
+    ) -> Surface:
         def surface(z: Array, among: Array) -> Array:
             pins = {name: (self.pinned[name], pick(v, among)) for name, v in pinned.items()}
             return self._evened(self.values(Scope(self.model, inputs, z, state[None, among], pins)))
@@ -140,25 +135,42 @@ class Targets:
     def _at_atom(self, given: Given) -> Array:
         return np.isin(given[VALUES][self.solved[0]], [] if self.atoms is None else self.atoms)
 
-    def settle(self, z: Array, state: Array, chart: Array, given: Given, inputs: Mapping[str, Any]) -> list[Factor]:
+    def settle(
+        self, z: Array, state: Array, chart: Array, given: Given, inputs: Mapping[str, Any]
+    ) -> list[Factor]:
         """Move the pivots of `z` onto each outer draw's surface, in place; give the factors."""
         draws = z.shape[1:]
 
         def flat(array: Array) -> Array:
-            return np.broadcast_to(array, (*own_shape(array), *draws)).reshape(*own_shape(array), -1)
+            return np.broadcast_to(array, (*own_shape(array), *draws)).reshape(
+                *own_shape(array), -1
+            )
 
-        points, chart, at_atom = z.reshape(len(z), -1, copy=False), flat(chart), flat(self._at_atom(given))
-        surface = self.surface(inputs, flat(state), {n: flat(given[n])[..., None, :] for n in self.pinned})
+        points, chart, at_atom = (
+            z.reshape(len(z), -1, copy=False),
+            flat(chart),
+            flat(self._at_atom(given)),
+        )
+        surface = self.surface(
+            inputs, flat(state), {n: flat(given[n])[..., None, :] for n in self.pinned}
+        )
         goal = flat(self._evened(given[VALUES]))
         pivots = np.zeros(goal.shape)
         offset = np.where(at_atom & (chart == len(self.charts)), 0, -np.inf)
         for number, own in enumerate(self.charts):
             if (part := np.flatnonzero((chart == number) & ~at_atom)).size:
-                pivots[:, part], log_slope = own.solve(surface, points[:, part], goal[:, part], part)
+                pivots[:, part], log_slope = own.solve(
+                    surface, points[:, part], goal[:, part], part
+                )
                 points[np.ix_(own.pivots, part)] = pivots[:, part]
-                taken = owners(self.charts[:number], surface, points[:, part], goal[:, part], part) >= 0
+                taken = (
+                    owners(self.charts[:number], surface, points[:, part], goal[:, part], part) >= 0
+                )
                 offset[part] = np.where(taken, -np.inf, -log_slope)
-        return [(Normal(pivots.reshape(-1, *draws), ONE), 0 * ONE), (Offset(offset.reshape(draws)), ONE)]
+        return [
+            (Normal(pivots.reshape(-1, *draws), ONE), 0 * ONE),
+            (Offset(offset.reshape(draws)), ONE),
+        ]
 
     def factors(self, scope: Scope, given: Given) -> list[Factor]:
         """The likelihood of the pinned and discrete targets, and of a future outcome."""
@@ -168,7 +180,9 @@ class Targets:
             factors.append((law if mask.all() else Counted(law, 1.0 * mask), given[name]))
         if self.discrete or self.atoms is not None:
             values = self.values(scope)
-            factors.append((Exactly(values[self.discrete], self.steers), given[VALUES][self.discrete]))
+            factors.append(
+                (Exactly(values[self.discrete], self.steers), given[VALUES][self.discrete])
+            )
             if self.atoms is not None:
                 missed = self._at_atom(given) & (values != given[VALUES])[self.solved[0]]
                 factors.append((Exactly(1.0 * missed, False), 0 * ONE))

@@ -24,7 +24,9 @@ class Checkpoint:
             if self.database is None:
                 self.database = sqlite3.connect(self.path, isolation_level=None)
                 self.database.execute("PRAGMA synchronous = OFF")
-                self.database.execute("CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, replicate TEXT)")
+                self.database.execute(
+                    "CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, replicate TEXT)"
+                )
             return self.database.execute(statement, values).fetchone()
         except sqlite3.Error as error:
             raise RunError(f"cannot keep finished work: {error}", file=str(self.path)) from None
@@ -34,7 +36,9 @@ class Checkpoint:
         experiment = job.experiment
         design = {name: value.tolist() for name, value in experiment.design.items()}
         parts = experiment.problem.fingerprint, experiment.setup.slow, design, job.estimator.name
-        return hashlib.sha256(repr((*parts, job.size, job.seed, job.one_sided)).encode()).hexdigest()
+        return hashlib.sha256(
+            repr((*parts, job.size, job.seed, job.one_sided)).encode()
+        ).hexdigest()
 
     def find(self, job: Job) -> Replicate | None:
         if not self.resuming:

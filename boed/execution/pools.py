@@ -45,7 +45,9 @@ def cluster(address: str, stack: ExitStack) -> Executor:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("this needs Dask: install boed with its 'dask' extra", "scheduler") from None
+        raise InputError(
+            "this needs Dask: install boed with its 'dask' extra", "scheduler"
+        ) from None
     try:
         client = stack.enter_context(Client(address, timeout=10, set_as_default=False))
     except ValueError as error:

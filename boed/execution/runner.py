@@ -3,7 +3,14 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor, as_completed, wait
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ThreadPoolExecutor,
+    as_completed,
+    wait,
+)
 from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any, TypeVar
@@ -14,8 +21,8 @@ from boed.arrays import spans
 from boed.errors import RunError
 from boed.estimators import ESTIMATORS
 from boed.estimators.replicate import Job, Replicate, replicate
-from boed.evidence.setup import Setup
 from boed.evidence.meter import OutOfTime, cancelled
+from boed.evidence.setup import Setup
 from boed.execution import pools
 from boed.execution.checkpoint import Checkpoint
 from boed.model.ode import SOLUTION
@@ -60,7 +67,9 @@ class Runner:
         self.settings, self.start = settings, time.time()
         self.deadline = self.start + (settings.max_seconds or math.inf)
         self.workers = settings.workers or pools.core_count()
-        self._python = problem is not None and (problem.runs_user_code or SOLUTION in problem.model.nodes)
+        self._python = problem is not None and (
+            problem.runs_user_code or SOLUTION in problem.model.nodes
+        )
         self._cargo = problem and problem.model, list(ESTIMATORS.values())
         self._starting: list[Future[None]] | None = None
         self.interrupted = False
@@ -94,8 +103,14 @@ class Runner:
         """Say early how long a slow simulator will take."""
         each = setup.seconds_per_run or 0
         seconds = min(runs * each / self.workers, self.seconds_left)
-        unit, length = next((u, n) for u, n in (("hours", 3600), ("minutes", 60), ("seconds", 1)) if seconds > 2 * n or n == 1)
-        self.tell(f"A model run takes {1000 * each:.3g} ms. {task} takes up to {runs:,.0f} runs: about {seconds / length:.0f} {unit}.")
+        unit, length = next(
+            (u, n)
+            for u, n in (("hours", 3600), ("minutes", 60), ("seconds", 1))
+            if seconds > 2 * n or n == 1
+        )
+        self.tell(
+            f"A model run takes {1000 * each:.3g} ms. {task} takes up to {runs:,.0f} runs: about {seconds / length:.0f} {unit}."
+        )
 
     @property
     def seconds_left(self) -> float:
@@ -113,13 +128,19 @@ class Runner:
             return math.inf
         return 0.9 * max(self.seconds_left, 0) * self.pace
 
-    def replicates(self, jobs: Sequence[Job], work: float, stage: str | None = None, grace: float = 0) -> list[Replicate | None]:
+    def replicates(
+        self, jobs: Sequence[Job], work: float, stage: str | None = None, grace: float = 0
+    ) -> list[Replicate | None]:
         """None for a job that the clock or Ctrl-C cut short. `work` is a forecast of the total."""
         store = self._checkpoint
         results = [store and store.find(job) for job in jobs]
         left = [number for number, result in enumerate(results) if result is None]
         try:
-            finished = self._each(partial(_attempt, self.deadline + grace), [jobs[k] for k in left], work * len(left) / max(len(jobs), 1))
+            finished = self._each(
+                partial(_attempt, self.deadline + grace),
+                [jobs[k] for k in left],
+                work * len(left) / max(len(jobs), 1),
+            )
             for done, (position, result) in enumerate(finished, len(jobs) - len(left) + 1):
                 results[left[position]] = result
                 if store and result and result.seconds > _WORTH_KEEPING:
@@ -129,8 +150,16 @@ class Runner:
         except KeyboardInterrupt:
             self.interrupted = True
         self.work += sum(result.work for k in left if (result := results[k]))
-        for job, result in zip(jobs, results, strict=True):  # an abandoned job may have used its cap
-            self.model_runs += result.model_runs if result else int(job.most_runs) if job.most_runs < math.inf else 0
+        for job, result in zip(
+            jobs, results, strict=True
+        ):  # an abandoned job may have used its cap
+            self.model_runs += (
+                result.model_runs
+                if result
+                else int(job.most_runs)
+                if job.most_runs < math.inf
+                else 0
+            )
         self._job_seconds += sum(result.seconds for k in left if (result := results[k]))
         return results
 
@@ -142,25 +171,40 @@ class Runner:
         """Start worker processes, in the background, once enough work is coming to repay them."""
         self._offered += work
         if self._starting is None and self._offered > _WORTH_PROCESSES:
-            usable = self.workers > 1 and not self.settings.scheduler and pools.can_start(self._cargo)
-            self._starting = [pools.processes(self.workers).submit(_ready) for _ in range(self.workers * usable)]
+            usable = (
+                self.workers > 1 and not self.settings.scheduler and pools.can_start(self._cargo)
+            )
+            self._starting = [
+                pools.processes(self.workers).submit(_ready) for _ in range(self.workers * usable)
+            ]
 
     def _executor(self, work: float) -> Executor | None:
         self.expect(work)
-        ready = self._python or work > _WORTH_PROCESSES or all(f.done() for f in self._starting or [])
+        ready = (
+            self._python or work > _WORTH_PROCESSES or all(f.done() for f in self._starting or [])
+        )
         return pools.processes(self.workers) if self._starting and ready else self._shared
 
-    def _each(self, function: Callable[[T], R], items: Sequence[T], work: float) -> Iterator[tuple[int, R]]:
+    def _each(
+        self, function: Callable[[T], R], items: Sequence[T], work: float
+    ) -> Iterator[tuple[int, R]]:
         left = dict(enumerate(items))
         for attempt in range(3):
             executor = self._executor(work * len(left) / max(len(items), 1))
             threads = isinstance(executor, ThreadPoolExecutor)
-            small = work < _WORTH_THREADS * len(items) if threads else len(items) == 1 or work < _WORTH_SENDING
+            small = (
+                work < _WORTH_THREADS * len(items)
+                if threads
+                else len(items) == 1 or work < _WORTH_SENDING
+            )
             if executor is None or (small and not self.settings.scheduler):
                 yield from ((position, function(item)) for position, item in left.items())
                 return
             rounds = max(round(work / _PARCEL / self.workers), 1)
-            parcels = [list(left)[part] for part in spans(len(left), math.ceil(len(left) / (rounds * self.workers)))]
+            parcels = [
+                list(left)[part]
+                for part in spans(len(left), math.ceil(len(left) / (rounds * self.workers)))
+            ]
             futures: dict[Future[list[R]], list[int]] = {}
             try:
                 for parcel in parcels:

@@ -16,7 +16,11 @@ def index(value: Array, subscripts: Sequence[Subscript]) -> Array:
     if sum(subscript is not None for subscript in subscripts) > len(shape):
         held = f"an array of shape {list(shape)}" if shape else "a single number"
         raise InputError(f"too many indices for {held}")
-    if len(subscripts) == 1 and isinstance(first := subscripts[0], np.ndarray) and first.shape == (1, 1):
+    if (
+        len(subscripts) == 1
+        and isinstance(first := subscripts[0], np.ndarray)
+        and first.shape == (1, 1)
+    ):
         position = first.item()
         if isinstance(position, float) and position.is_integer() and 0 <= position < shape[0]:
             return value[int(position)]  # the usual case, and a view

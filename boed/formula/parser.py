@@ -90,7 +90,9 @@ class _Reader:
 
     def subscript(self, node: ast.expr, depth: int) -> Expression | None:
         if isinstance(node, ast.Slice):
-            start, stop, step = (self.optional(e, depth) for e in (node.lower, node.upper, node.step))
+            start, stop, step = (
+                self.optional(e, depth) for e in (node.lower, node.upper, node.step)
+            )
             return Slice((start, stop, step))
         return self.optional(node, depth)
 
@@ -130,7 +132,9 @@ class _Reader:
                 raise InputError("only a function's name can stand before '('; is a '*' missing?")
         raise InputError("the formula holds something that is not a number, name or operation")
 
-    def comparison(self, sides: list[ast.expr], operators: list[ast.cmpop], depth: int) -> Expression:
+    def comparison(
+        self, sides: list[ast.expr], operators: list[ast.cmpop], depth: int
+    ) -> Expression:
         operands = [self.read(side, depth) for side in sides]
         # `a < b < c` holds `b` twice, so chains inside chains would grow exponentially.
         for middle in operands[1:-1]:

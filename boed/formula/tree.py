@@ -147,7 +147,8 @@ class Slice(Expression):
 
     def resolve(self, values: Values, tally: Tally | None) -> slice:
         start, stop, step = (
-            end and fixed_integer(end.evaluate(values, tally), "each end of a slice") for end in self.ends
+            end and fixed_integer(end.evaluate(values, tally), "each end of a slice")
+            for end in self.ends
         )
         if step == 0:
             raise InputError("the step of a slice cannot be 0")

@@ -74,12 +74,18 @@ def _scales(values: Array) -> list[_Scale]:
     floor = 0.0 if least >= 0 else -np.inf
     ceiling = 1.0 if least >= 0 and most <= 1 else 0.0 if most <= 0 else np.inf
     edge = max(min(least - floor, ceiling - most, most - least), 1e-9 * (most - least))
-    low, high = (max(low, floor) if least > floor else low), (min(high, ceiling) if most < ceiling else high)
+    low, high = (
+        (max(low, floor) if least > floor else low),
+        (min(high, ceiling) if most < ceiling else high),
+    )
     scales = [_Scale("plain", floor, ceiling, edge), _Scale("probit", low, high, fitted_bounds=2)]
     if np.isinf(ceiling):
         scales += [_Scale("above", low, fitted_bounds=1), *[_Scale("above", 0.0)] * bool(least > 0)]
     if np.isinf(floor):
-        scales += [_Scale("below", high=high, fitted_bounds=1), *[_Scale("below", high=0.0)] * bool(most < 0)]
+        scales += [
+            _Scale("below", high=high, fitted_bounds=1),
+            *[_Scale("below", high=0.0)] * bool(most < 0),
+        ]
     if least > 0 and most < 1:
         scales += [_Scale("logit", 0.0, 1.0), _Scale("probit", 0.0, 1.0), _Scale("above", 0.0)]
     return scales
@@ -110,7 +116,9 @@ def _thinned(points: Array, weights: Array) -> tuple[Array, Array]:
 def _fit(points: Array, weights: Array) -> Gaussians:
     """Choose the components on a sample of the rows; a single one is refitted to them all."""
     fit = fit_gaussians(*_thinned(points, weights), 12, Seed(0))
-    return fit if len(fit.shares) > 1 else fit_gaussians(points, weights / weights.sum(), 1, Seed(0))
+    return (
+        fit if len(fit.shares) > 1 else fit_gaussians(points, weights / weights.sum(), 1, Seed(0))
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +166,9 @@ def empirical_nodes(columns: Mapping[str, Array], weights: Array) -> dict[str, N
         fits = [_fit_group(points, weights, group.ravel() == k) for k in range(len(masses))]
         owners = np.repeat(owners, [len(fit.shares) for fit in fits])
         masses = masses[owners] * np.concatenate([fit.shares for fit in fits])
-        means, roots = (np.concatenate([getattr(f, part) for f in fits]) for part in ("means", "roots"))
+        means, roots = (
+            np.concatenate([getattr(f, part) for f in fits]) for part in ("means", "roots")
+        )
         standard = Normal(lift(np.zeros(len(smooth))), lift(1))
         nodes[_SPREAD] = Parameter(_KEY, frozenset(), _Fixed(standard))
         for k, name in enumerate(smooth):

@@ -41,7 +41,11 @@ class Model:
     """
 
     def __init__(
-        self, nodes: Mapping[str, Node], fixed: Mapping[str, Any], design_names: Iterable[str], shaping: Iterable[str]
+        self,
+        nodes: Mapping[str, Node],
+        fixed: Mapping[str, Any],
+        design_names: Iterable[str],
+        shaping: Iterable[str],
     ) -> None:
         self.fixed = {"pi": lift(np.pi), **fixed}  # constants, and users' functions as "name()"
         self.design_names = frozenset(design_names)
@@ -131,7 +135,9 @@ class Model:
             self.dimension += 0 if name in ranges else math.prod(noise_shape)
             if self.dimension > limits.PARAMETER_ELEMENTS:
                 raise InputError(f"more than {limits.PARAMETER_ELEMENTS:,} parameters", node.key)
-            self.blocks[name] = Block(shape, noise_shape, prior.is_discrete, slice(start, self.dimension))
+            self.blocks[name] = Block(
+                shape, noise_shape, prior.is_discrete, slice(start, self.dimension)
+            )
             trial.values[name] = prior.from_normal(np.zeros((*noise_shape, 1, 2)))
         table = np.array(list(itertools.product(*itertools.chain(*ranges.values()))), float).T
         for name, own in ranges.items():

@@ -60,7 +60,10 @@ class Ode:
 
     @property
     def uses(self) -> frozenset[str]:
-        given = [*self.initial.values(), *(e for dose in self.doses for e in (dose.at, dose.amount))]
+        given = [
+            *self.initial.values(),
+            *(e for dose in self.doses for e in (dose.at, dose.amount)),
+        ]
         return self.inputs.union({self.time}, *(expression.names for expression in given))
 
     @cached_property
@@ -69,7 +72,10 @@ class Ode:
         built_in = OPERATORS | FUNCTIONS
         return any(
             isinstance(node, Index)
-            or (isinstance(node, Call) and not getattr(built_in.get(node.function), "elementwise", False))
+            or (
+                isinstance(node, Call)
+                and not getattr(built_in.get(node.function), "elementwise", False)
+            )
             for expression in self._moving
             for node in expression.walk()
             if node.names & (self._own_names - {self.time})
@@ -101,7 +107,9 @@ class _Solver:
         self.ode, self.values, self.failures, self.stiff = ode, values, 0, False
         asked = values[ode.time]
         if asked.dtype.kind == "U" or not ((asked >= 0) & (asked < np.inf)).all():
-            raise InputError("the solution starts at time 0, so times must be 0 or more", "ode.time")
+            raise InputError(
+                "the solution starts at time 0, so times must be 0 or more", "ode.time"
+            )
         self.times, where = np.unique(asked, return_inverse=True)
         self.where = where.reshape(asked.shape)
         self.start = {}
@@ -129,9 +137,13 @@ class _Solver:
     def _schedule(self, dose: Dose, tally: Tally | None) -> list[tuple[float, str, Array]]:
         at, amount = (e.evaluate(self.values, tally).astype(float) for e in (dose.at, dose.amount))
         if varies(at) or len(own_shape(at)) > 1 or not (at >= 0).all():
-            raise InputError("'at' must be a time or a list of times, 0 or more, free of parameters")
+            raise InputError(
+                "'at' must be a time or a list of times, 0 or more, free of parameters"
+            )
         one_each = bool(own_shape(at)) and own_shape(amount) == own_shape(at)
-        return [(t, dose.state, amount[k] if one_each else amount) for k, t in enumerate(at.ravel())]
+        return [
+            (t, dose.state, amount[k] if one_each else amount) for k, t in enumerate(at.ravel())
+        ]
 
     def _shapes(self, tally: Tally | None) -> dict[str, Shape]:
         """A state takes the shape of its start, its doses and its rate, which uses other states."""
@@ -141,9 +153,15 @@ class _Solver:
         for _ in range(len(shapes) + 1):
             own = Tally()
             trial = {name: np.ones((*shape, 1, 2)) for name, shape in shapes.items()}
-            inputs = {n: v[..., :1, :1] if isinstance(v, np.ndarray) else v for n, v in self.values.items()}
+            inputs = {
+                n: v[..., :1, :1] if isinstance(v, np.ndarray) else v
+                for n, v in self.values.items()
+            }
             rates = self.ode.derivatives({**inputs, **trial, self.ode.time: lift(0)}, own)
-            grown = {n: common_shape(s, own_shape(r)) for (n, s), r in zip(shapes.items(), rates, strict=True)}
+            grown = {
+                n: common_shape(s, own_shape(r))
+                for (n, s), r in zip(shapes.items(), rates, strict=True)
+            }
             if grown == shapes:
                 break
             shapes = grown
@@ -176,7 +194,9 @@ class _Solver:
 
     def _view(self, packed: Array, name: str) -> Array:
         """One state of `(draws, size)`, in the model's layout, sharing memory."""
-        return packed[:, self.columns[name]].T.reshape(*self.shapes[name], 1, len(packed), copy=False)
+        return packed[:, self.columns[name]].T.reshape(
+            *self.shapes[name], 1, len(packed), copy=False
+        )
 
     def _at_times(self, name: str, solved: Array) -> Array:
         shape, asked = self.shapes[name], own_shape(self.where)
@@ -186,11 +206,18 @@ class _Solver:
         if not all(own == 1 or (own == n and not self.ode.coupled) for own, n in pairs):
             by_time = by_time.reshape(len(self.times), *shape, *[1] * len(asked), *self.draws)
         depth = max(by_time.ndim - 1, self.where.ndim)
-        padded = (a.reshape(len(a), *[1] * (depth + 1 - a.ndim), *a.shape[1:]) for a in (by_time, self.where[None]))
+        padded = (
+            a.reshape(len(a), *[1] * (depth + 1 - a.ndim), *a.shape[1:])
+            for a in (by_time, self.where[None])
+        )
         return np.take_along_axis(*padded, axis=0)[0]
 
     def _bisected(
-        self, part: slice, start: Array, flat: dict[str, Array], doses: list[tuple[float, str, Array]]
+        self,
+        part: slice,
+        start: Array,
+        flat: dict[str, Array],
+        doses: list[tuple[float, str, Array]],
     ) -> Array:
         def cut(array: Array) -> Array:
             return array[..., part] if varies(array) else array
@@ -211,7 +238,9 @@ class _Solver:
     def _failure(self, inputs: Values) -> InputError:
         names = sorted(self.ode.inputs)
         given = ", ".join(f"{name} = {shown(inputs[name][..., 0, 0])}" for name in names)
-        return InputError(f"{FAILED} by time {self.times[-1]:g}, at many draws such as {given}", "ode")
+        return InputError(
+            f"{FAILED} by time {self.times[-1]:g}, at many draws such as {given}", "ode"
+        )
 
     def _solve(
         self, start: Array, inputs: dict[str, Array], doses: list[tuple[float, str, Array]]
@@ -232,7 +261,11 @@ class _Solver:
         return solved
 
     def _integrate(
-        self, start: Array, inputs: dict[str, Array], doses: list[tuple[float, str, Array]], floor: Array
+        self,
+        start: Array,
+        inputs: dict[str, Array],
+        doses: list[tuple[float, str, Array]],
+        floor: Array,
     ) -> Array | None:
         change = np.empty_like(start)
         targets = [self._view(change, name) for name in self.shapes]
@@ -263,7 +296,9 @@ class _Solver:
             solved[inside], current = path[1:-1], path[-1]
         return solved
 
-    def _segment(self, rates: Callable[[Array, float], Array], start: Array, grid: Array, floor: Array) -> Array | None:
+    def _segment(
+        self, rates: Callable[[Array, float], Array], start: Array, grid: Array, floor: Array
+    ) -> Array | None:
         """By explicit steps, which are far cheaper, until the system shows itself to be stiff."""
         path, longest = np.repeat(start[None], len(grid), axis=0), self.times[-1] / 8
         if grid[-1] == grid[0]:

@@ -48,10 +48,14 @@ class Imported:
                 exec(compile(self.source, self.path, "exec"), vars(module))
             except (Exception, SystemExit) as error:
                 del sys.modules[module_name]
-                raise InputError(f"loading {Path(self.path).name} failed: {_fault(error)}") from error
+                raise InputError(
+                    f"loading {Path(self.path).name} failed: {_fault(error)}"
+                ) from error
         names = vars(sys.modules[module_name])
         if self.name not in names:
-            hint = suggestion(self.name, (name for name in names if callable(names[name]) and name[0] != "_"))
+            hint = suggestion(
+                self.name, (name for name in names if callable(names[name]) and name[0] != "_")
+            )
             raise InputError(f"{Path(self.path).name} does not define '{self.name}'{hint}")
         return names[self.name]
 
@@ -63,7 +67,9 @@ def _resolved(code: Any) -> Any:
 def _fault(error: BaseException) -> str:
     """An exception with the user's own line: the innermost one outside boed and libraries."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [f for f in frames if not f.filename.startswith(_PACKAGE) and "-packages" not in f.filename]
+    own = [
+        f for f in frames if not f.filename.startswith(_PACKAGE) and "-packages" not in f.filename
+    ]
     line = f" ({Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line})" if own else ""
     return f"{type(error).__name__}: {error}{line}"
 
@@ -142,7 +148,9 @@ class UserFunction:
                 return function(*(argument[part] for argument in batch))
 
             results = _guarded(
-                lambda: call(slice(None)), self.name, lambda: self._given(batch, _culprit(call, count))
+                lambda: call(slice(None)),
+                self.name,
+                lambda: self._given(batch, _culprit(call, count)),
             )
         else:
             each = [self._one(function, batch, draw) for draw in range(count)]
@@ -162,7 +170,9 @@ class UserFunction:
             self.called(key[1])
         result = _remembered.get(key)
         if result is None:
-            plain = [argument.copy() if argument.ndim else argument.item() for argument in arguments]
+            plain = [
+                argument.copy() if argument.ndim else argument.item() for argument in arguments
+            ]
             result = _guarded(lambda: function(*plain), self.name, lambda: self._given(batch, draw))
             _remembered[key] = result = result.copy()
             if len(_remembered) * (result.size + 40) > _MOST_REMEMBERED:
@@ -214,7 +224,9 @@ class PluginLikelihood(Distribution):
 
     def simulate(self, z: Array, generator: np.random.Generator) -> Array:
         own = self.map(lambda value: np.broadcast_to(value, (*own_shape(value), *z.shape[-2:])))
-        return own._call("simulate", lambda named: self.plugin.simulate(named, dict(self.design), generator))
+        return own._call(
+            "simulate", lambda named: self.plugin.simulate(named, dict(self.design), generator)
+        )
 
     def map(self, change: Callable[[Array], Array]) -> "PluginLikelihood":
         changed = {name: change(value) for name, value in self.parameters.items()}
@@ -223,7 +235,9 @@ class PluginLikelihood(Distribution):
     def log_prob(self, x: Array) -> Array:
         if not hasattr(self.plugin, "log_prob"):
             raise InputError("this needs the likelihood's log_prob, and it has only simulate")
-        value = self._call("log_prob", lambda y, named: self.plugin.log_prob(y, named, dict(self.design)), x)
+        value = self._call(
+            "log_prob", lambda y, named: self.plugin.log_prob(y, named, dict(self.design)), x
+        )
         if own_shape(value):
             raise InputError(
                 f"log_prob must return one number for each draw, not {list(own_shape(value))};"
@@ -260,7 +274,9 @@ class PluginLaw:
             raise InputError("a likelihood takes one design at a time")
         design = {name: plain(values[name][..., 0, 0]) for name, plain in self.design.items()}
         design = {name: np.array(v) if isinstance(v, list) else v for name, v in design.items()}
-        return PluginLikelihood(self.plugin, {name: values[name] for name in self.parameters}, design)
+        return PluginLikelihood(
+            self.plugin, {name: values[name] for name in self.parameters}, design
+        )
 
 
 @dataclass(frozen=True, eq=False)

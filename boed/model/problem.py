@@ -42,7 +42,11 @@ class Goal:
 
     @property
     def description(self) -> str:
-        return "the predicted outcome" if self.predict else ", ".join(t.text for t in self.targets) or "the parameters"
+        return (
+            "the predicted outcome"
+            if self.predict
+            else ", ".join(t.text for t in self.targets) or "the parameters"
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,10 +75,18 @@ class Problem:
     def fingerprint(self) -> str:
         """Changes whenever the scenario, a file that it names, the data or boed itself does."""
         rows = [(row.design, row.values, row.sides) for row in self.data.rows]
-        data = [[(name, value.tolist()) for name, value in part.items()] for row in rows for part in row]
+        data = [
+            [(name, value.tolist()) for name, value in part.items()] for row in rows for part in row
+        ]
         variant = next((name for name, model in self.variants.items() if model is self.model), None)
         origin = self.source.text or uuid.uuid4().hex  # Python objects cannot be told apart
-        parts = origin, sorted(self.source.checksums.items()), data, variant, metadata.version("boed")
+        parts = (
+            origin,
+            sorted(self.source.checksums.items()),
+            data,
+            variant,
+            metadata.version("boed"),
+        )
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     @contextmanager
@@ -101,7 +113,9 @@ class Problem:
         return {name: self.variables[name].plain(value) for name, value in design.items()}
 
     def _scope(self, design: Design) -> Scope:
-        return Scope(self.model, {name: lift(value) for name, value in design.items()}, tally=Tally())
+        return Scope(
+            self.model, {name: lift(value) for name, value in design.items()}, tally=Tally()
+        )
 
     def cost(self, design: Design) -> float | None:
         if self.goal.cost is None:
@@ -110,12 +124,16 @@ class Problem:
         with located("goal.cost"):
             value = expression.evaluate(self._scope(design).needing(expression.names), Tally())
             if value.size != 1 or value.dtype.kind == "U" or not np.isfinite(value).all():
-                raise InputError(f"the cost must be one finite number, not {shown(value[..., 0, 0])}")
+                raise InputError(
+                    f"the cost must be one finite number, not {shown(value[..., 0, 0])}"
+                )
         return float(value.item())
 
     def penalty(self, design: Design) -> float:
         """What a design's cost takes from its EIG to give its score."""
-        return self.goal.nats_per_cost * (self.cost(design) or 0) if self.goal.nats_per_cost else 0.0
+        return (
+            self.goal.nats_per_cost * (self.cost(design) or 0) if self.goal.nats_per_cost else 0.0
+        )
 
     def margins(self, design: Design) -> list[Margin]:
         found: list[Margin] = []
@@ -141,10 +159,18 @@ def _margins(text: str, condition: Expression, values: Mapping[str, Any]) -> lis
         sides = [side.evaluate(values) for side in condition.children()]
         if all(side.dtype.kind != "U" for side in sides):
             common_shape(*map(own_shape, sides))
-            left, right = (side.ravel() for side in np.broadcast_arrays(1.0 * sides[0], 1.0 * sides[1]))
+            left, right = (
+                side.ravel() for side in np.broadcast_arrays(1.0 * sides[0], 1.0 * sides[1])
+            )
             slack = _ROUNDING * np.nan_to_num(np.maximum(np.abs(left), np.abs(right)), posinf=0)
             # Against zero, rounding has no size to be judged by.
             slack += (_ROUNDING if operator == "==" else 1e-14) * ((left == 0) | (right == 0))
             difference = right - left if "<" in operator else left - right
-            return [Margin(text, operator == "==", difference, -slack if len(operator) == 1 else slack)]
-    return [Margin(text, False, np.where(condition.evaluate(values, Tally()) != 0, 1.0, -1.0).ravel(), 0.0)]
+            return [
+                Margin(text, operator == "==", difference, -slack if len(operator) == 1 else slack)
+            ]
+    return [
+        Margin(
+            text, False, np.where(condition.evaluate(values, Tally()) != 0, 1.0, -1.0).ravel(), 0.0
+        )
+    ]

@@ -123,7 +123,9 @@ def _censored(law: Distribution, value: Array, side: Array) -> Distribution:
     # A count "<3" is at most 2, unless 3 is the model's own limit, which records 3 or fewer.
     shift = law.is_discrete & (value != own.low) & (value != own.high)
     value += side * shift
-    return Censored(own.base, np.where(side < 0, value, own.low), np.where(side > 0, value, own.high))
+    return Censored(
+        own.base, np.where(side < 0, value, own.low), np.where(side > 0, value, own.high)
+    )
 
 
 class Readings:
@@ -165,7 +167,9 @@ class Readings:
 
 def _batches(model: Model, rows: list[Row]) -> list[_Batch]:
     """One batch if the model can take the rows' designs side by side, or else one a design."""
-    trial = Scope(model, {}, np.zeros((model.dimension, 1, 2)), np.zeros((1, 2), int), tally=Tally())
+    trial = Scope(
+        model, {}, np.zeros((model.dimension, 1, 2)), np.zeros((1, 2), int), tally=Tally()
+    )
     try:
         together = _Batch(rows)
         together.factors(trial, {})
@@ -183,7 +187,10 @@ def _batches(model: Model, rows: list[Row]) -> list[_Batch]:
 
 def _require_columns(model: Model, row: Row) -> None:
     for name in row.values:
-        needed = model.ancestors(model.nodes[name].uses) & {*model.design_names, *model.observations}
+        needed = model.ancestors(model.nodes[name].uses) & {
+            *model.design_names,
+            *model.observations,
+        }
         for absent in sorted(needed - {*row.design, *row.values}):
             raise InputError(f"the reading of '{name}' needs a value for '{absent}'")
         for earlier in needed & {*row.values}:
@@ -199,7 +206,9 @@ def _grouped(rows: Sequence[Row], key: Callable[[Row], Hashable]) -> list[list[R
 
 
 def _layout(row: Row) -> Hashable:
-    return tuple((name, value.shape) for name, value in sorted({**row.design, **row.values}.items()))
+    return tuple(
+        (name, value.shape) for name, value in sorted({**row.design, **row.values}.items())
+    )
 
 
 def _contents(*parts: Mapping[str, Array]) -> Hashable:

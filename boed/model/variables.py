@@ -72,7 +72,9 @@ class Variable:
         if array.ndim != len(self.shape) or not 0 < array.size <= limits.DESIGN_ELEMENTS:
             wanted = f"an array like size {list(self.shape)}" if self.shape else "a single value"
             found = f"shape {list(array.shape)}" if array.ndim else "a single value"
-            most = f" (at most {limits.DESIGN_ELEMENTS:,} values)" * (array.size > limits.DESIGN_ELEMENTS)
+            most = f" (at most {limits.DESIGN_ELEMENTS:,} values)" * (
+                array.size > limits.DESIGN_ELEMENTS
+            )
             raise InputError(f"expected {wanted}{most}, not {found}")
         return array
 
@@ -107,10 +109,16 @@ class Variable:
     def margins(self, value: Array) -> list[Margin]:
         found = []
         if self.min_gap is not None:
-            text, slack = f"{self.name} must ascend at least {self.min_gap:g} apart", self._slack(value)[..., 1:]
+            text, slack = (
+                f"{self.name} must ascend at least {self.min_gap:g} apart",
+                self._slack(value)[..., 1:],
+            )
             found.append(Margin(text, False, np.diff(value).ravel() - self.min_gap, slack.ravel()))
         if self.total is not None:
-            text, excess = f"{self.name} must sum to {self.total:g}", np.array([value.sum() - self.total])
+            text, excess = (
+                f"{self.name} must sum to {self.total:g}",
+                np.array([value.sum() - self.total]),
+            )
             found.append(Margin(text, True, excess, self._slack(value).sum()))
         return found
 
@@ -121,7 +129,9 @@ class Variable:
         """Bounds for an array that may be shorter or longer; the last ones carry on."""
         if shape == self.shape:
             return self.low, self.high
-        nearest = np.ix_(*(np.minimum(np.arange(n), m - 1) for n, m in zip(shape, self.shape, strict=True)))
+        nearest = np.ix_(
+            *(np.minimum(np.arange(n), m - 1) for n, m in zip(shape, self.shape, strict=True))
+        )
         return np.asarray(self.low[nearest]), np.asarray(self.high[nearest])
 
 

@@ -46,11 +46,16 @@ class _Nest:
     def __init__(self, levels: Sequence[Level], generator: np.random.Generator) -> None:
         self.levels, self.generator = levels, generator
 
-    def values(self, outer: list[Array], count: int, inner_sizes: Sequence[int]) -> tuple[Array, Array]:
+    def values(
+        self, outer: list[Array], count: int, inner_sizes: Sequence[int]
+    ) -> tuple[Array, Array]:
         """`count` terms of a level, and the same terms from inner samples half as large."""
         depth = len(outer)
         level = self.levels[depth]
-        variables = [*outer, self._checked(level.sample(self.generator, count, *outer), count, depth, "sample")]
+        variables = [
+            *outer,
+            self._checked(level.sample(self.generator, count, *outer), count, depth, "sample"),
+        ]
 
         def value(*inner_mean: Array) -> Array:
             return self._checked(level.value(*variables, *inner_mean), count, depth, "value")
@@ -59,15 +64,21 @@ class _Nest:
             return (plain := value()), plain
         size = inner_sizes[0]
         counts = [own for own in (size // 2, size - size // 2) if own]
-        sums, rough = zip(*(self._sums(variables, own, inner_sizes[1:]) for own in counts), strict=True)
+        sums, rough = zip(
+            *(self._sums(variables, own, inner_sizes[1:]) for own in counts), strict=True
+        )
 
         def estimate(halves: slice) -> Array:
-            return value(sum(sums) / size if halves == slice(2) else rough[halves][0] / counts[halves][0])
+            return value(
+                sum(sums) / size if halves == slice(2) else rough[halves][0] / counts[halves][0]
+            )
 
         fine = estimate(slice(2))
         return fine, value(rough[0]) if size == 1 else fine - multilevel.antithetic(estimate, 2)
 
-    def _sums(self, variables: list[Array], each: int, inner_sizes: Sequence[int]) -> tuple[Array, Array]:
+    def _sums(
+        self, variables: list[Array], each: int, inner_sizes: Sequence[int]
+    ) -> tuple[Array, Array]:
         """For each outer draw, the sums of `each` inner terms of both kinds."""
         parts = []
         for rows in spans(len(variables[0]), _BATCH // each):
@@ -76,7 +87,9 @@ class _Nest:
                 length = some.stop - some.start
                 outer = [np.repeat(variable[rows], length, axis=0) for variable in variables]
                 terms = self.values(outer, count * length, inner_sizes)
-                totals = totals + np.array([own.reshape(count, length, *own.shape[1:]).sum(axis=1) for own in terms])
+                totals = totals + np.array(
+                    [own.reshape(count, length, *own.shape[1:]).sum(axis=1) for own in terms]
+                )
             parts.append(totals)
         fine, rough = np.concatenate(parts, axis=1)
         return fine, rough
@@ -85,7 +98,9 @@ class _Nest:
     def _checked(result: Any, count: int, depth: int, part: str) -> Array:
         array, key = np.asarray(result), f"levels[{depth}].{part}"
         if array.shape[:1] != (count,):
-            raise InputError(f"expected a leading axis of {count} draws, not shape {list(array.shape)}", key)
+            raise InputError(
+                f"expected a leading axis of {count} draws, not shape {list(array.shape)}", key
+            )
         return array
 
     def moments(self, count: int, inner_sizes: Sequence[int]) -> tuple[Array, Array]:
@@ -94,7 +109,10 @@ class _Nest:
         for part in spans(count, _BATCH):
             fine, rough = self.values([], part.stop - part.start, inner_sizes)
             if fine.ndim > 1 or not np.isfinite(fine).all():
-                raise InputError("must give one finite number for each draw; it gave NaN, an infinity or an array", "levels[0].value")
+                raise InputError(
+                    "must give one finite number for each draw; it gave NaN, an infinity or an array",
+                    "levels[0].value",
+                )
             terms = np.array([fine, fine - rough])
             shift = terms[:, 0].copy() if shift is None else shift  # keeps the variance's digits
             sums += (terms - shift[:, None]).sum(axis=1)
@@ -120,9 +138,15 @@ def expectation(
     linear = [level.linear for level in levels[:-1]]
     sizes = tuple(allocate(budget, linear, rule) if sizes is None else sizes)
     if not levels or len(sizes) != len(levels) or sizes[0] < 2 or min(sizes) < 1:
-        raise InputError("give a positive size for each level, and at least 2 for the first", "sizes")
-    if method not in ("nested", "multilevel", "randomised") or (method != "nested" and len(levels) != 2):
-        raise InputError("expected 'nested' or, for two levels, 'multilevel' or 'randomised'", "method")
+        raise InputError(
+            "give a positive size for each level, and at least 2 for the first", "sizes"
+        )
+    if method not in ("nested", "multilevel", "randomised") or (
+        method != "nested" and len(levels) != 2
+    ):
+        raise InputError(
+            "expected 'nested' or, for two levels, 'multilevel' or 'randomised'", "method"
+        )
     nest = _Nest(levels, (seed if isinstance(seed, Seed) else Seed(seed)).generator())
     with np.errstate(all="ignore"):
         if method != "nested" and not linear[0]:
@@ -130,18 +154,35 @@ def expectation(
         means, variances = nest.moments(sizes[0], sizes[1:])
     halved = all(own or size > 1 for own, size in zip(linear, sizes[1:], strict=True))
     bias = -float(means[1]) if halved and np.isfinite(means[1]) else None
-    return NestedEstimate(float(means[0]), math.sqrt(variances[0] / sizes[0]), bias, sizes, math.prod(sizes))
+    return NestedEstimate(
+        float(means[0]), math.sqrt(variances[0] / sizes[0]), bias, sizes, math.prod(sizes)
+    )
 
 
 def _multilevel(nest: _Nest, budget: int, randomised: bool) -> NestedEstimate:
     n_outer = max(int(budget * (1 - 2 * multilevel.THINNING) / _FIRST_INNER), 2)
     deepest = max(math.ceil(math.log2(n_outer) / 2) - 1, 1)  # where the bias falls below the noise
-    counts = multilevel.randomised_counts(n_outer, nest.generator) if randomised else multilevel.truncated_counts(n_outer, deepest)
+    counts = (
+        multilevel.randomised_counts(n_outer, nest.generator)
+        if randomised
+        else multilevel.truncated_counts(n_outer, deepest)
+    )
     means, variances = nest.moments(n_outer, [_FIRST_INNER])
-    value, variance, evaluations, size = means[0], variances[0] / n_outer, n_outer * _FIRST_INNER, _FIRST_INNER
+    value, variance, evaluations, size = (
+        means[0],
+        variances[0] / n_outer,
+        n_outer * _FIRST_INNER,
+        _FIRST_INNER,
+    )
     for count, weight in counts:
         means, variances = nest.moments(count, [size := 2 * size])
         value += weight * count * means[1]
         variance += weight**2 * count * (variances[1] + randomised * means[1] ** 2)
         evaluations += count * size
-    return NestedEstimate(float(value), math.sqrt(variance), 0.0 if randomised else -float(means[1]), (n_outer, size), evaluations)
+    return NestedEstimate(
+        float(value),
+        math.sqrt(variance),
+        0.0 if randomised else -float(means[1]),
+        (n_outer, size),
+        evaluations,
+    )

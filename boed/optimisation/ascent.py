@@ -22,7 +22,9 @@ def movable(space: Space) -> Array:
 
 
 def can_ascend(search: Search) -> bool:
-    fits = search.objective.gauge.estimator in AUTO_CHOICES and search.objective.reference.has_density
+    fits = (
+        search.objective.gauge.estimator in AUTO_CHOICES and search.objective.reference.has_density
+    )
     return fits and not search.setup.slow and movable(search.space).sum() > 6
 
 
@@ -71,32 +73,61 @@ def ascend(search: Search, until: float, rate: float) -> None:
         if share >= 1:
             break
         nudged, nudges = zip(*(_nudged(space, point, team) for team in teams), strict=True)
-        experiment, designs = objective.reference.at(space.design(point)), [space.design(n) for n in nudged]
-        probes = [Probe(experiment, designs, objective.gauge, size, seed.spawn(step, k)) for k in range(_PROBES)]
+        experiment, designs = (
+            objective.reference.at(space.design(point)),
+            [space.design(n) for n in nudged],
+        )
+        probes = [
+            Probe(experiment, designs, objective.gauge, size, seed.spawn(step, k))
+            for k in range(_PROBES)
+        ]
         found = search.runner.map(changes, probes, work)
         work = objective.charge([meter for _, meter in found])
         search.count(1)
         slope = np.zeros(space.size)
-        for team, nudge, change in zip(teams, nudges, np.mean([c for c, _ in found], axis=0), strict=True):
+        for team, nudge, change in zip(
+            teams, nudges, np.mean([c for c, _ in found], axis=0), strict=True
+        ):
             slope[team] = pattern[team] @ change / nudge[team]
         for k in np.flatnonzero(mask) if problem.goal.nats_per_cost else ():
             moved, nudge = _nudged(space, point, np.arange(space.size) == k)
-            slope[k] -= (problem.penalty(space.design(moved)) - problem.penalty(experiment.design)) / nudge[k]
+            slope[k] -= (
+                problem.penalty(space.design(moved)) - problem.penalty(experiment.design)
+            ) / nudge[k]
         if step > 5:  # one wild outcome must not throw the design
-            slope = np.clip(slope, *(sign * 5 * np.sqrt(power / (1 - 0.98**step)) for sign in (-1, 1)))
+            slope = np.clip(
+                slope, *(sign * 5 * np.sqrt(power / (1 - 0.98**step)) for sign in (-1, 1))
+            )
         momentum, power = 0.8 * momentum + 0.2 * slope, 0.98 * power + 0.02 * slope**2
         # Under a shared constraint the steps must keep their proportions, or it would settle wrongly.
-        scale = np.sqrt((power[mask].mean() if _coupled(space) else (power + 0.1 * np.median(power[mask]))) / (1 - 0.98**step))
-        unit = np.clip(unit + rate * (1 - 0.95 * share) ** 2 * momentum / (1 - 0.8**step) / (scale + 1e-300), 0, 1)
+        scale = np.sqrt(
+            (power[mask].mean() if _coupled(space) else (power + 0.1 * np.median(power[mask])))
+            / (1 - 0.98**step)
+        )
+        unit = np.clip(
+            unit + rate * (1 - 0.95 * share) ** 2 * momentum / (1 - 0.8**step) / (scale + 1e-300),
+            0,
+            1,
+        )
         if (moved := space.feasible(np.where(mask, space.from_unit(unit), point))) is not None:
             point = moved
-        unit = np.where(space.real | (np.abs(space.from_unit(unit) - point) > space.step), space.unit(point), unit)
+        unit = np.where(
+            space.real | (np.abs(space.from_unit(unit) - point) > space.step),
+            space.unit(point),
+            unit,
+        )
         recent += [space.unit(point)] if share > 0.7 else []
-    average = space.feasible(np.where(mask, space.from_unit(np.mean(recent, axis=0)), point)) if recent else None
+    average = (
+        space.feasible(np.where(mask, space.from_unit(np.mean(recent, axis=0)), point))
+        if recent
+        else None
+    )
     search.archive.append(search.best)
     # A gain too small to show in a few draws is still likely; only a clear loss is refused.
     search.challenge(point if average is None else average, 2, -3)
 
 
 def _coupled(space: Space) -> bool:
-    return bool(space.problem.goal.constraints) or any(v.total is not None or v.min_gap for v in space.variables)
+    return bool(space.problem.goal.constraints) or any(
+        v.total is not None or v.min_gap for v in space.variables
+    )

@@ -16,7 +16,10 @@ _OFFERS = 256
 def bayes(search: Search, starts: list[Point], until: float, most: float) -> None:
     space, generator, shapes = search.space, search.generator, Shapes(search.space)
     # The surrogate has its own cost, so cheap estimates are made more precise instead of more many.
-    level = next((k for k in (2, 1) if search.affordable(k, until) >= min(most, 12 * shapes.dimension + 20)), 0)
+    level = next(
+        (k for k in (2, 1) if search.affordable(k, until) >= min(most, 12 * shapes.dimension + 20)),
+        0,
+    )
     most = int(min(most, search.affordable(level, until)))
     smalls: list[Array] = []
     points: list[Point] = []
@@ -60,7 +63,9 @@ def bayes(search: Search, starts: list[Point], until: float, most: float) -> Non
             break
     if points:
         leaders = [points[k] for k in np.argsort(-search.scores(points, level).mean(axis=1))[:8]]
-        search.archive += search.race([starts[0], *leaders], level + 1, until + 0.05, first_level=level)[:4]
+        search.archive += search.race(
+            [starts[0], *leaders], level + 1, until + 0.05, first_level=level
+        )[:4]
 
 
 def _offers(leaders: Array, generator: np.random.Generator) -> Array:
@@ -68,7 +73,11 @@ def _offers(leaders: Array, generator: np.random.Generator) -> Array:
     shape = _OFFERS, leaders.shape[1]
     moved = generator.random(shape) < max(0.4, 1 / shape[1])
     moved[np.arange(_OFFERS), generator.integers(shape[1], size=_OFFERS)] = True
-    steps = moved * generator.standard_normal(shape) * generator.choice([0.02, 0.08, 0.25], (_OFFERS, 1))
+    steps = (
+        moved
+        * generator.standard_normal(shape)
+        * generator.choice([0.02, 0.08, 0.25], (_OFFERS, 1))
+    )
     offers = leaders[generator.integers(len(leaders), size=_OFFERS)] + steps
     offers[: _OFFERS // 3] = 1.2 * generator.random((_OFFERS // 3, shape[1])) - 0.1
     return np.clip(offers, 0, 1)

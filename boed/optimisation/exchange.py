@@ -18,7 +18,9 @@ def groups(space: Space) -> list[Array]:
     found = []
     for variable in space.variables:
         positions = np.arange(space.size)[space.spans[variable.name]]
-        points = len(variable.shape) == 2 and 1 < variable.shape[1] <= 3 and variable.min_gap is None
+        points = (
+            len(variable.shape) == 2 and 1 < variable.shape[1] <= 3 and variable.min_gap is None
+        )
         found += list(positions.reshape(-1, variable.shape[1] if points else 1))
     return [group for group in found if space.free[group].any()]
 
@@ -31,16 +33,28 @@ def _moves(search: Search, group: Array) -> list[Point]:
         targets = [space.unit(space.low + step * space.step)[group] for step in range(int(count))]
     else:
         spread = (np.arange(_SPREAD)[:, None] + generator.random((_SPREAD, len(group)))) / _SPREAD
-        siblings = np.unique(np.round(unit[space.spans[variable.name]].reshape(-1, len(group)) * 12), axis=0, return_index=True)[1]
-        others = unit[space.spans[variable.name]].reshape(-1, len(group))[generator.permutation(siblings)[:6]]
-        corners = np.round(generator.random((2, len(group)))) if len(group) > 1 else np.array([[0.0], [1.0]])
+        siblings = np.unique(
+            np.round(unit[space.spans[variable.name]].reshape(-1, len(group)) * 12),
+            axis=0,
+            return_index=True,
+        )[1]
+        others = unit[space.spans[variable.name]].reshape(-1, len(group))[
+            generator.permutation(siblings)[:6]
+        ]
+        corners = (
+            np.round(generator.random((2, len(group))))
+            if len(group) > 1
+            else np.array([[0.0], [1.0]])
+        )
         targets = [*generator.permuted(spread, axis=0), *others, *corners]
     pinned, moves = np.isin(np.arange(space.size), group), []
     for target in targets:
         moved = unit.copy()
         moved[group] = target
         if np.abs(target - unit[group]).max() > 0.02 * space.real[k]:
-            moves.append(space.feasible(np.where(pinned, space.from_unit(moved), search.best), pinned))
+            moves.append(
+                space.feasible(np.where(pinned, space.from_unit(moved), search.best), pinned)
+            )
     return [move for move in moves if move is not None]
 
 
@@ -54,7 +68,13 @@ def exchange(search: Search, until: float) -> None:
             if search.affordable(level, until) < 3 or idle >= _PATIENCE:
                 return
             holder = search.best
-            ranked = search.race([holder, *_moves(search, units[number])], max(level - 1, 0), until, first_level=max(level - 2, 0), adopt=False)
+            ranked = search.race(
+                [holder, *_moves(search, units[number])],
+                max(level - 1, 0),
+                until,
+                first_level=max(level - 2, 0),
+                adopt=False,
+            )
             won = ranked[0] is not holder and search.challenge(ranked[0], level, 1.5 * (not slow))
             search.archive += [holder] if won else ranked[1:2] * (len(units) == 1)
             moved, idle = moved + won, 0 if won else idle + 1

@@ -41,7 +41,9 @@ def reading_terms(experiment: Experiment, draws: Draws, given: Given) -> Array:
     scope = experiment.scope(draws, given)
     terms = [d.log_prob(value) for d, value in experiment.outcome_factors(scope, given)]
     experiment.keep(draws, scope)
-    return np.concatenate([np.broadcast_to(t, (*t.shape[:-2], *draws.shape)).reshape(-1, *draws.shape) for t in terms])
+    return np.concatenate(
+        [np.broadcast_to(t, (*t.shape[:-2], *draws.shape)).reshape(-1, *draws.shape) for t in terms]
+    )
 
 
 def changes(probe: Probe) -> tuple[Array, Meter]:
@@ -59,16 +61,22 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
             return fitted_rivals(integrand, outer, level, _RIVALS, probe.seed.spawn(outcome, goal))
 
         rivals, log_evidence = (
-            pool_rivals(experiment, pools.own, outer.given, _RIVALS * experiment.moves_smoothly, probe.seed)
+            pool_rivals(
+                experiment, pools.own, outer.given, _RIVALS * experiment.moves_smoothly, probe.seed
+            )
             if pooled
             else fitted(True, False)
         )
-        allies, log_known = (outer.draws, outer.own) if experiment.targets.everything else fitted(True, True)
+        allies, log_known = (
+            (outer.draws, outer.own) if experiment.targets.everything else fitted(True, True)
+        )
         if experiment.moves_smoothly:
 
             def terms(own: Experiment) -> Array:
                 given = own.outcomes(outer.draws, noise)
-                return reading_terms(own, allies, given).mean(axis=1) - reading_terms(own, rivals, given).mean(axis=1)
+                return reading_terms(own, allies, given).mean(axis=1) - reading_terms(
+                    own, rivals, given
+                ).mean(axis=1)
 
         else:
             if not experiment.targets.everything:
@@ -81,10 +89,14 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
 
         base = terms(experiment)
         moved = (terms(experiment.at(design).metered(meter)) - base for design in probe.nudged)
-        return np.array([np.nan_to_num(change, posinf=0, neginf=0) @ weights for change in moved]), meter
+        return np.array(
+            [np.nan_to_num(change, posinf=0, neginf=0) @ weights for change in moved]
+        ), meter
 
 
 def touched(experiment: Experiment, nudged: Design, outer: Outer) -> Array:
     """Which readings a nudge of the design changes."""
-    before, after = (reading_terms(own, outer.draws, outer.given) for own in (experiment, experiment.at(nudged)))
+    before, after = (
+        reading_terms(own, outer.draws, outer.given) for own in (experiment, experiment.at(nudged))
+    )
     return (before != after).any(axis=(1, 2))

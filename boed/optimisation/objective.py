@@ -16,8 +16,8 @@ from boed.estimators import AUTO, FALLBACK, GROUPED
 from boed.estimators.base import Estimator, Size
 from boed.estimators.replicate import Job, Replicate
 from boed.evidence.experiment import Experiment
-from boed.evidence.setup import Setup
 from boed.evidence.meter import Meter
+from boed.evidence.setup import Setup
 from boed.execution.runner import Runner
 from boed.model.variables import Design
 from boed.precision.interval import Summary
@@ -49,7 +49,12 @@ class Gauge:
 
     def work_at(self, level: int, experiment: Experiment) -> float:
         size, count = self.at(level, experiment)
-        return count * self.work * self.estimator.cost(experiment, size) / self.estimator.cost(experiment, self.size)
+        return (
+            count
+            * self.work
+            * self.estimator.cost(experiment, size)
+            / self.estimator.cost(experiment, self.size)
+        )
 
 
 class Objective:
@@ -73,7 +78,9 @@ class Objective:
         self.runner.model_runs += runs
         return work
 
-    def calibrate(self, design: Design, share: float, most_work: float, most_runs: float = math.inf) -> bool:
+    def calibrate(
+        self, design: Design, share: float, most_work: float, most_runs: float = math.inf
+    ) -> bool:
         """Choose the cheapest gauge whose gap at this design is within `share` of its EIG.
 
         One estimate may take `most_work` and `most_runs`. False means that nothing finished.
@@ -85,7 +92,11 @@ class Objective:
             return gauge.gap <= share * max(gauge.eig, 0.05)
 
         for estimator in contenders(experiment, self.runner.settings.estimator):
-            if any(good(g) and g.work < 2e7 for g in gauges) and estimator is GROUPED or estimator.obstacle(experiment):
+            if (
+                any(good(g) and g.work < 2e7 for g in gauges)
+                and estimator is GROUPED
+                or estimator.obstacle(experiment)
+            ):
                 continue
             size = _first_size(estimator, experiment, most_runs)
             forecast = estimator.cost(experiment, size) / 2
@@ -93,27 +104,58 @@ class Objective:
                 forecast < min([most_work, *(g.work for g in gauges if good(g))])
                 and estimator.runs(experiment, size) / 2 <= most_runs
             ):
-                if (gauge := self._measured(estimator, size, forecast, 4 * most_work if gauges else math.inf)) is None:
+                if (
+                    gauge := self._measured(
+                        estimator, size, forecast, 4 * most_work if gauges else math.inf
+                    )
+                ) is None:
                     break
                 gauges.append(gauge)
-                larger = Size(size.n_outer, size.n_inner * (4 if gauge.gap > 0.2 else estimator.inner_step))
+                larger = Size(
+                    size.n_outer, size.n_inner * (4 if gauge.gap > 0.2 else estimator.inner_step)
+                )
                 hopeless = gauge.gap > 20 and estimator.inner_step == 2 and len(gauges) > 1
-                if good(gauge) or hopeless or larger == size or larger.n_inner > estimator.most_inner:
+                if (
+                    good(gauge)
+                    or hopeless
+                    or larger == size
+                    or larger.n_inner > estimator.most_inner
+                ):
                     break
-                forecast = gauge.work * estimator.cost(experiment, larger) / estimator.cost(experiment, size)
+                forecast = (
+                    gauge.work
+                    * estimator.cost(experiment, larger)
+                    / estimator.cost(experiment, size)
+                )
                 size = larger
         automatic = self.runner.settings.estimator == AUTO
-        if automatic and gauges and not experiment.targets.everything and min(g.gap for g in gauges) > 2:
+        if (
+            automatic
+            and gauges
+            and not experiment.targets.everything
+            and min(g.gap for g in gauges) > 2
+        ):
             # For targets, crossed bounds can be far below zero; a fitted posterior's never is.
             size = FALLBACK.within(experiment, FALLBACK.first(experiment), most_runs)
-            gauges += [dataclasses.replace(g, gap=2) for g in [self._measured(FALLBACK, size, FALLBACK.cost(experiment, size))] if g]
+            gauges += [
+                dataclasses.replace(g, gap=2)
+                for g in [self._measured(FALLBACK, size, FALLBACK.cost(experiment, size))]
+                if g
+            ]
         if gauges:
-            self.gauge = min(gauges, key=lambda g: (not good(g), g.work if good(g) else min(g.gap, 2) - g.eig))
+            self.gauge = min(
+                gauges, key=lambda g: (not good(g), g.work if good(g) else min(g.gap, 2) - g.eig)
+            )
         return bool(gauges)
 
-    def _measured(self, estimator: Estimator, size: Size, forecast: float, most_work: float = math.inf) -> Gauge | None:
+    def _measured(
+        self, estimator: Estimator, size: Size, forecast: float, most_work: float = math.inf
+    ) -> Gauge | None:
         count = 2 if self.setup.slow else 4
-        jobs = [Job(self.reference, estimator, size, self.seed.spawn("gauge", k), most_work=most_work) for k in range(count)]
+        jobs = [
+            Job(self.reference, estimator, size, self.seed.spawn("gauge", k), most_work=most_work)
+            for k in range(count)
+        ]
         replicates = tuple(result for result in self._run(jobs, 2 * count * forecast) if result)
         if len(replicates) < count:
             return None
@@ -130,11 +172,17 @@ class Objective:
         size, count = self.gauge.at(level, self.reference)
         seeds = [self.seed.spawn(self.turn, level, k) for k in range(count)]
         experiments = [self.reference.at(design) for design in designs]
-        jobs = [Job(e, self.gauge.estimator, size, seed, one_sided=True) for seed in seeds for e in experiments]
+        jobs = [
+            Job(e, self.gauge.estimator, size, seed, one_sided=True)
+            for seed in seeds
+            for e in experiments
+        ]
         results = self._run(jobs, len(designs) * self.gauge.work_at(level, self.reference))
         values = np.array([_value(result) for result in results]).reshape(count, len(designs)).T
         values[~np.isfinite(values).all(axis=1)] = -np.inf
-        return values - np.array([self.setup.problem.penalty(design) for design in designs])[:, None]
+        return (
+            values - np.array([self.setup.problem.penalty(design) for design in designs])[:, None]
+        )
 
 
 def _value(result: Replicate | None) -> float:
@@ -147,7 +195,9 @@ def _first_size(estimator: Estimator, experiment: Experiment, most_runs: float) 
     first = estimator.first(experiment)
     if experiment.setup.slow:
         most = estimator.most_outer(experiment, first.n_inner)
-        size = Size(most if estimator.quick_terms and most < 2**12 else first.n_outer, first.n_inner)
+        size = Size(
+            most if estimator.quick_terms and most < 2**12 else first.n_outer, first.n_inner
+        )
     else:
         size = Size(256 if estimator.quick_terms else 128, min(first.n_inner, 256))
     return estimator.within(experiment, size, 2 * most_runs)

@@ -8,10 +8,10 @@ import numpy as np
 
 from boed import sampling
 from boed.errors import InputError
-from boed.evidence.setup import SLOW_RUN
 from boed.evidence.meter import OutOfTime
-from boed.execution.runner import Runner
 from boed.evidence.preparation import prepare
+from boed.evidence.setup import SLOW_RUN
+from boed.execution.runner import Runner
 from boed.model.problem import Problem
 from boed.model.variables import Design
 from boed.optimisation.ascent import ascend, can_ascend, movable
@@ -33,10 +33,14 @@ _ROUGH, _FINE = 0.04, 0.015  # the objective's gap, as a share of the EIG
 def starting_points(space: Space, seed: Seed) -> list[Point]:
     """The user's candidates, made feasible, then an even spread and a few random designs."""
     candidates = itertools.islice(space.problem.candidates.values(), 2000)
-    points = [space.feasible(space.point(design), repair=k < 20) for k, design in enumerate(candidates)]
+    points = [
+        space.feasible(space.point(design), repair=k < 20) for k, design in enumerate(candidates)
+    ]
     even = np.concatenate([(np.arange(v.low.size) + 0.5) / v.low.size for v in space.variables])
     units = np.vstack([even, sampling.uniforms(seed.spawn("starts"), space.size, 512).T])
-    found = distinct([point for point in points if point is not None] + space.some_feasible(units, 6))
+    found = distinct(
+        [point for point in points if point is not None] + space.some_feasible(units, 6)
+    )
     if not found and not (found := space.every_point(_MOST_LISTED) or []):
         raise space.no_room()
     return found
@@ -54,7 +58,9 @@ class Searcher:
 
     @property
     def best(self) -> Design:
-        return self.space.design(self.space.tidy(self.search.best if self.polished is None else self.polished))
+        return self.space.design(
+            self.space.tidy(self.search.best if self.polished is None else self.polished)
+        )
 
     def run(self) -> None:
         search, starts = self.search, self.starts
@@ -115,7 +121,9 @@ class Searcher:
     def _many_values(self) -> None:
         search = self.search
         for rate, ascent, exchanged in ((0.03, 0.2, 0.2), (0.015, 0.3, 0.2)):
-            self._stage("gradient", lambda r=rate, s=ascent: ascend(search, self._part(s), r), _ROUGH)  # type: ignore[misc]
+            self._stage(
+                "gradient", lambda r=rate, s=ascent: ascend(search, self._part(s), r), _ROUGH
+            )  # type: ignore[misc]
             self._stage("exchange", lambda s=exchanged: exchange(search, self._part(s)))  # type: ignore[misc]
         if (self.space.free & ~self.space.choice & ~movable(self.space)).any():
             self._stage("polish", lambda: polish(search, self._part(0.4), 0.04))
@@ -141,22 +149,38 @@ class Searcher:
         ranked = search.race([search.best, *points], 1, 0.7, keep=8)
         search.calibrate(ranked[0], _FINE)
         kept = len(ranked) // 8 if search.objective.gauge.eig > gauge.eig + 1 else len(ranked) // 16
-        self.ranked = search.race(ranked[: max(kept, 10)], TOP_LEVEL, 1, keep=4, first_level=1 if search.setup.slow else 2)
+        self.ranked = search.race(
+            ranked[: max(kept, 10)], TOP_LEVEL, 1, keep=4, first_level=1 if search.setup.slow else 2
+        )
 
     def _final_race(self) -> None:
         search = self.search
         search.reseed()
         holder = search.best
         rivals = search.archive[::-1][:12]
-        self.ranked = search.race([holder, *rivals], TOP_LEVEL - 1, 1, keep=3, first_level=0 if search.setup.slow else 1)
+        self.ranked = search.race(
+            [holder, *rivals], TOP_LEVEL - 1, 1, keep=3, first_level=0 if search.setup.slow else 1
+        )
         # The polished design always goes on: the ranking judges it on far more draws.
         self.polished = holder
 
     def finalists(self) -> list[Design]:
         space, search = self.space, self.search
-        feasible = (d for d in space.problem.candidates.values() if all(d[v.name].shape == v.shape for v in space.variables))
-        known = {space.point(design).tobytes() for design in feasible if not space.problem.breaks(design)}
-        most = 2 if search.setup.slow or search.objective.gauge.work > 2e7 else 3 if space.real.any() else 4
+        feasible = (
+            d
+            for d in space.problem.candidates.values()
+            if all(d[v.name].shape == v.shape for v in space.variables)
+        )
+        known = {
+            space.point(design).tobytes() for design in feasible if not space.problem.breaks(design)
+        }
+        most = (
+            2
+            if search.setup.slow or search.objective.gauge.work > 2e7
+            else 3
+            if space.real.any()
+            else 4
+        )
         chosen: list[Point] = []
         first = [self.polished] if self.polished is not None else []
         for point in map(space.tidy, [*first, *self.ranked, search.best, *search.archive[::-1]]):
@@ -171,7 +195,9 @@ class Searcher:
         if not points or search.runner.seconds_left <= 0 or search.most_runs < np.inf:
             return {}
         spare = max(search.budget / 20, 0 if search.setup.slow else 3e8) / len(points)
-        level = next((k for k in (3, 2, 1) if objective.gauge.work_at(k, objective.reference) <= spare), 0)
+        level = next(
+            (k for k in (3, 2, 1) if objective.gauge.work_at(k, objective.reference) <= spare), 0
+        )
         search.reseed()
         rows = objective.scores([self.space.design(point) for point in points], level)
         return {point.tobytes(): float(row.mean()) for point, row in zip(points, rows, strict=True)}
@@ -185,15 +211,28 @@ class Searcher:
             for point, score in entries[:: len(entries) // 400 + 1]:
                 design = self.space.design(point)
                 tried.append((problem.cost(design) or 0.0, score + problem.penalty(design)))
-        steps = [search.history[int(k)] for k in np.unique(np.linspace(0, len(search.history) - 1, 12).round()) if search.history]
+        steps = [
+            search.history[int(k)]
+            for k in np.unique(np.linspace(0, len(search.history) - 1, 12).round())
+            if search.history
+        ]
         scores = self._on_one_scale([point for *_, point, _ in (*self.stages, *steps)])
         return SearchRecord(
             method=self.method,
-            objective=f"{gauge.estimator.name} with {gauge.size.n_inner} inner draws" if gauge else "none",
+            objective=f"{gauge.estimator.name} with {gauge.size.n_inner} inner draws"
+            if gauge
+            else "none",
             evaluations=search.evaluations,
             seconds=time.time() - search.start,
-            stages=[Stage(name=name, evaluations=count, best=finite(scores.get(point.tobytes(), own))) for name, count, point, own in self.stages],
-            trace=[(at, score) for at, point, own in steps if np.isfinite(score := scores.get(point.tobytes(), own))],
+            stages=[
+                Stage(name=name, evaluations=count, best=finite(scores.get(point.tobytes(), own)))
+                for name, count, point, own in self.stages
+            ],
+            trace=[
+                (at, score)
+                for at, point, own in steps
+                if np.isfinite(score := scores.get(point.tobytes(), own))
+            ],
             on_bounds=[],
             binding=[],
             tried=tried,
@@ -216,12 +255,23 @@ def limits_reached(space: Space, design: Design) -> tuple[list[str], list[str]]:
         return [], []
     point = space.point(design)
     unit, ranged = space.unit(point), space.free & ~space.choice
-    ends = {"lower": (point <= space.low) | (space.real & (unit < 2e-3)), "upper": (point >= space.high) | (space.real & (unit > 1 - 2e-3))}
-    on_bounds = [f"{space.labels[k]} is at its {end} bound" for end, at in ends.items() for k in np.flatnonzero(at & ranged)]
+    ends = {
+        "lower": (point <= space.low) | (space.real & (unit < 2e-3)),
+        "upper": (point >= space.high) | (space.real & (unit > 1 - 2e-3)),
+    }
+    on_bounds = [
+        f"{space.labels[k]} is at its {end} bound"
+        for end, at in ends.items()
+        for k in np.flatnonzero(at & ranged)
+    ]
     binding = [margin.text for margin in space.problem.margins(design) if margin.equal]
     for k, sign in itertools.product(np.flatnonzero(space.free)[:200], (1, -1)):
         pinned = np.arange(space.size) == k
-        moved = space.from_unit(unit + sign * 2e-3 * pinned) if space.real[k] else point + sign * space.step * pinned
+        moved = (
+            space.from_unit(unit + sign * 2e-3 * pinned)
+            if space.real[k]
+            else point + sign * space.step * pinned
+        )
         moved = np.clip(np.where(pinned, moved, point), space.low, space.high)
         if not space.real[k]:
             moved = space.conformed(moved, pinned)

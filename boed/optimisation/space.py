@@ -20,7 +20,10 @@ class Space:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.variables = problem, list(problem.variables.values())
         ends = np.cumsum([0, *(v.low.size for v in self.variables)])
-        self.spans = {v.name: slice(int(a), int(b)) for v, a, b in zip(self.variables, ends, ends[1:], strict=False)}
+        self.spans = {
+            v.name: slice(int(a), int(b))
+            for v, a, b in zip(self.variables, ends, ends[1:], strict=False)
+        }
         self.size = int(ends[-1])
         self.owner = [v for v in self.variables for _ in range(v.low.size)]
         self.labels = [v.label(element) for v in self.variables for element in np.ndindex(v.shape)]
@@ -46,13 +49,18 @@ class Space:
         """Within bounds, but not yet feasible."""
         scaled = self._start + unit * self._span
         point = np.where(self.log, np.exp(np.where(self.log, scaled, 0)), scaled)
-        return np.where(unit <= 0, self.low, np.where(unit >= 1, self.high, np.clip(point, self.low, self.high)))
+        return np.where(
+            unit <= 0, self.low, np.where(unit >= 1, self.high, np.clip(point, self.low, self.high))
+        )
 
     def _parts(self, point: Array) -> Iterator[tuple[Variable, Array]]:
         return ((v, point[self.spans[v.name]].reshape(v.shape)) for v in self.variables)
 
     def design(self, point: Point) -> Design:
-        return {v.name: part if v.choices is None else np.asarray(v.choices[part.astype(int)]) for v, part in self._parts(point)}
+        return {
+            v.name: part if v.choices is None else np.asarray(v.choices[part.astype(int)])
+            for v, part in self._parts(point)
+        }
 
     def point(self, design: Design) -> Point:
         """A design as a point, its arrays stretched to the searched size."""
@@ -61,7 +69,10 @@ class Space:
             value = design[variable.name]
             if variable.choices is not None:
                 value = (value[..., None] == variable.choices).argmax(axis=-1)
-            nearest = (np.linspace(0, n - 1, size).round().astype(int) for n, size in zip(value.shape, variable.shape, strict=True))
+            nearest = (
+                np.linspace(0, n - 1, size).round().astype(int)
+                for n, size in zip(value.shape, variable.shape, strict=True)
+            )
             parts.append(np.ravel(value[np.ix_(*nearest)]))
         return np.concatenate(parts).astype(float)
 
@@ -72,11 +83,15 @@ class Space:
         parts = zip(self._parts(point), self._parts(pinned), strict=True)
         return np.concatenate([np.ravel(conform(v, value, own)) for (v, value), (_, own) in parts])
 
-    def feasible(self, point: Point, pinned: Array | None = None, repair: bool = True) -> Point | None:
+    def feasible(
+        self, point: Point, pinned: Array | None = None, repair: bool = True
+    ) -> Point | None:
         """A feasible point near this one, or None. `repair` allows the dearer search for one."""
         pinned = np.zeros(self.size, bool) if pinned is None else pinned
         point = self.conformed(point, pinned)
-        for move in (self._projected, self._stepped, self._projected, self._kicked) if repair else ():
+        for move in (
+            (self._projected, self._stepped, self._projected, self._kicked) if repair else ()
+        ):
             if self.is_feasible(point):
                 return point
             point = move(point, pinned)
@@ -85,7 +100,11 @@ class Space:
     def margins(self, point: Point) -> list[Margin]:
         """The constraints, with the variables' gaps and totals among them."""
         design = self.design(point)
-        own = [margin for variable in self.variables for margin in variable.margins(design[variable.name])]
+        own = [
+            margin
+            for variable in self.variables
+            for margin in variable.margins(design[variable.name])
+        ]
         return own + self.problem.margins(design)
 
     def violation(self, point: Point) -> float:
@@ -96,7 +115,10 @@ class Space:
         moving = self.real & ~pinned
         if not moving.any():
             return point
-        unit, equal = self.unit(point), np.concatenate([np.full(m.values.size, m.equal) for m in self.margins(point)])
+        unit, equal = (
+            self.unit(point),
+            np.concatenate([np.full(m.values.size, m.equal) for m in self.margins(point)]),
+        )
 
         def placed(own: Array) -> Point:
             moved = unit.copy()
@@ -108,11 +130,19 @@ class Space:
 
         start = unit[moving]
         inside = np.clip(start, 1e-3, 1 - 1e-3)
-        scale = np.linalg.norm(np.atleast_2d(optimize.approx_fprime(inside, raw, 1e-6)).reshape(len(equal), -1), axis=1)
+        scale = np.linalg.norm(
+            np.atleast_2d(optimize.approx_fprime(inside, raw, 1e-6)).reshape(len(equal), -1), axis=1
+        )
         # Aiming just inside keeps the result feasible after rounding.
         constraints = [
-            {"type": kind, "fun": lambda own, rows=rows, inset=inset: raw(own)[rows] / scale[rows] - inset}
-            for kind, rows, inset in (("eq", equal & (scale > 0), 0), ("ineq", ~equal & (scale > 0), 1e-8))
+            {
+                "type": kind,
+                "fun": lambda own, rows=rows, inset=inset: raw(own)[rows] / scale[rows] - inset,
+            }
+            for kind, rows, inset in (
+                ("eq", equal & (scale > 0), 0),
+                ("ineq", ~equal & (scale > 0), 1e-8),
+            )
             if rows.any()
         ]
         found = optimize.minimize(
@@ -129,11 +159,19 @@ class Space:
             best = None
             for k in np.roll(movable, -16 * turn)[:16]:
                 count = round((self.high[k] - self.low[k]) / self.step[k])
-                strides = np.arange(1, count + 1) if self.choice[k] and count < 32 else 2 ** np.arange(count.bit_length())
+                strides = (
+                    np.arange(1, count + 1)
+                    if self.choice[k] and count < 32
+                    else 2 ** np.arange(count.bit_length())
+                )
                 for stride in np.ravel([strides, -strides], order="F"):
                     moved, held = point.copy(), pinned.copy()
                     moved[k], held[k] = point[k] + stride * self.step[k], True
-                    if self.low[k] - self.step[k] / 2 <= moved[k] <= self.high[k] + self.step[k] / 2:
+                    if (
+                        self.low[k] - self.step[k] / 2
+                        <= moved[k]
+                        <= self.high[k] + self.step[k] / 2
+                    ):
                         moved = self.conformed(moved, held)
                         if (violation := self.violation(moved)) < worst:
                             best, worst = moved, violation
@@ -147,9 +185,13 @@ class Space:
     def _kicked(self, point: Point, pinned: Array) -> Point:
         """An equality in whole numbers may need one value to step away, so that others can meet it."""
         movable = np.flatnonzero(self.free & ~self.real & ~pinned)
-        if not 2 <= len(movable) <= 8 or not any(m.equal and m.violation for m in self.problem.margins(self.design(point))):
+        if not 2 <= len(movable) <= 8 or not any(
+            m.equal and m.violation for m in self.problem.margins(self.design(point))
+        ):
             return point
-        for distance, sign, k in itertools.islice(itertools.product(range(1, 9), (1, -1), movable), 24):
+        for distance, sign, k in itertools.islice(
+            itertools.product(range(1, 9), (1, -1), movable), 24
+        ):
             alone = np.arange(self.size) == k
             kicked = self.conformed(point + sign * distance * self.step * alone, pinned | alone)
             if self.is_feasible(kicked := self._stepped(kicked, pinned | alone)):
@@ -164,7 +206,9 @@ class Space:
             (found if self.is_feasible(point) else missed).append(point)
             if len(found) == wanted:
                 return found
-        for point in sorted(missed, key=self.violation)[: max(wanted - len(found), 24 * (not found))]:
+        for point in sorted(missed, key=self.violation)[
+            : max(wanted - len(found), 24 * (not found))
+        ]:
             if (repaired := self.feasible(point)) is not None:
                 found.append(repaired)
         return found
@@ -174,7 +218,10 @@ class Space:
         nearest = self._projected(self._stepped(nearest, ~self.free), ~self.free)
         broken = "; ".join(self.problem.breaks(self.design(nearest)))
         key = "goal.constraints" if self.problem.goal.constraints else "design"
-        return InputError(f"no feasible design was found: the bounds and constraints seem to leave none (the nearest breaks: {broken})", key)
+        return InputError(
+            f"no feasible design was found: the bounds and constraints seem to leave none (the nearest breaks: {broken})",
+            key,
+        )
 
     def every_point(self, most: int) -> list[Point] | None:
         """All feasible points, or None if there are, or might be, more than `most` to try."""
@@ -189,13 +236,21 @@ class Space:
         return [point for point in (self._on_grid(p) for p in points) if self.is_feasible(point)]
 
     def _on_grid(self, point: Point) -> Point:
-        return np.concatenate([np.ravel(snapped(*part)) for part in self._parts(point)]) if (self.step % 1).any() else point
+        return (
+            np.concatenate([np.ravel(snapped(*part)) for part in self._parts(point)])
+            if (self.step % 1).any()
+            else point
+        )
 
     def tidy(self, point: Point) -> Point:
         """Without digits that no experimenter could set, if that stays feasible."""
         size = np.where(self.log, point, self.high - self.low)
         digits = 4 - np.ceil(np.log10(np.where(self.real, size, 1)) - 0.5).astype(int)
-        rounded = np.where(self.real, [round(x, int(n)) for x, n in zip(point.tolist(), digits, strict=True)], point)
+        rounded = np.where(
+            self.real,
+            [round(x, int(n)) for x, n in zip(point.tolist(), digits, strict=True)],
+            point,
+        )
         if self.is_feasible(rounded):
             return rounded
         spaced = np.array([float(f"{x:.12g}") for x in self.conformed(rounded, ~self.free)])
@@ -220,8 +275,14 @@ def _values(variable: Variable) -> Iterator[Array | None]:
             least = max(least, start[-1] + gap)
         if variable.total is not None:
             left = variable.total - sum(start)
-            least, most = max(least, left - high[k + 1 :].sum()), min(most, left - low[k + 1 :].sum())
-        first, last = math.ceil((least - low[k]) / step - 1e-9), math.floor((most - low[k]) / step + 1e-9)
+            least, most = (
+                max(least, left - high[k + 1 :].sum()),
+                min(most, left - low[k + 1 :].sum()),
+            )
+        first, last = (
+            math.ceil((least - low[k]) / step - 1e-9),
+            math.floor((most - low[k]) / step + 1e-9),
+        )
         if last - first + len(pending) > 100_000:
             break
         pending += [(*start, low[k] + step * n) for n in range(last, first - 1, -1)]

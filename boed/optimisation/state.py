@@ -38,7 +38,9 @@ class Search:
     def _budget(self, evaluation_work: float) -> float:
         effort, values = self.runner.settings.effort, int(self.space.free.sum())
         if self.setup.slow:
-            return SLOW_RUN * (self.most_runs if math.isfinite(self.most_runs) else effort * _SLOW_RUNS)
+            return SLOW_RUN * (
+                self.most_runs if math.isfinite(self.most_runs) else effort * _SLOW_RUNS
+            )
         wanted = max(_WORK_PER_VALUE * (values + 3), 350 * values * evaluation_work)
         return effort * min(wanted, max(60e9, 2.5e9 * min(values, 60))) / self.setup.excess
 
@@ -47,7 +49,9 @@ class Search:
         if not self.setup.slow:
             effort = self.runner.settings.effort
             most = effort * 60e9 / self.setup.excess
-            self.budget = max(self.budget, min(max(7 * effort, 2.5) * count * self.objective.gauge.work, most))
+            self.budget = max(
+                self.budget, min(max(7 * effort, 2.5) * count * self.objective.gauge.work, most)
+            )
 
     @property
     def progress(self) -> float:
@@ -70,7 +74,10 @@ class Search:
         limits = [
             (until * self.budget - objective.work) / work,
             until * self.most_evaluations - self.evaluations,
-            (until * self.most_runs - objective.model_runs) * objective.gauge.work / work / max(objective.gauge.model_runs, 1),
+            (until * self.most_runs - objective.model_runs)
+            * objective.gauge.work
+            / work
+            / max(objective.gauge.model_runs, 1),
         ]
         if self.most_seconds < math.inf and self.runner.work:
             limits.append(spare * self.most_seconds * self.runner.pace / work)
@@ -82,7 +89,9 @@ class Search:
         first = not self.objective.work
         if not first and self.progress > 0.95:
             return True
-        done = self.objective.calibrate(design, 3 * share if slow else share, most_work, self.most_runs / 60)
+        done = self.objective.calibrate(
+            design, 3 * share if slow else share, most_work, self.most_runs / 60
+        )
         if done:
             self.budget = max(self.budget, self._budget(self.objective.gauge.work))
             self.reseed()
@@ -95,7 +104,9 @@ class Search:
 
     def scores(self, points: list[Point], level: int) -> Array:
         """`(points, replicates)`. Past the cap on evaluations, rows are `-inf`."""
-        new = {key: point for point in points if (key := (point.tobytes(), level)) not in self._scores}
+        new = {
+            key: point for point in points if (key := (point.tobytes(), level)) not in self._scores
+        }
         keys = list(new)[: int(min(len(new), self.most_evaluations - self.evaluations))]
         for start in range(0, len(keys), 256):
             if self.progress > 1.1 and self.evaluations:
@@ -103,7 +114,9 @@ class Search:
             some = keys[start : start + 256]
             rows = self.objective.scores([self.space.design(new[key]) for key in some], level)
             self._scores.update(zip(some, rows, strict=True))
-            self.tried.update({key[0]: (new[key], float(row.mean())) for key, row in zip(some, rows, strict=True)})
+            self.tried.update(
+                {key[0]: (new[key], float(row.mean())) for key, row in zip(some, rows, strict=True)}
+            )
             self.count(len(some))
         missing = np.full(2**level, -np.inf)
         return np.array([self._scores.get((point.tobytes(), level), missing) for point in points])
@@ -128,7 +141,15 @@ class Search:
             self.adopt(point, float(rival.mean()))
         return won
 
-    def race(self, points: list[Point], last_level: int, until: float, keep: int = 1, first_level: int = 0, adopt: bool = True) -> list[Point]:
+    def race(
+        self,
+        points: list[Point],
+        last_level: int,
+        until: float,
+        keep: int = 1,
+        first_level: int = 0,
+        adopt: bool = True,
+    ) -> list[Point]:
         """The points, best first. Losers drop out at each level, and the first point never does.
 
         With `adopt`, the winner becomes the search's best design.
@@ -142,7 +163,10 @@ class Search:
                 break
             if len(points) > (room := max(room, 2)):
                 kept = [holder, *(point for point in points if point is not holder)][:room]
-                dropped, points = [p for p in points if not any(p is q for q in kept)] + dropped, kept
+                dropped, points = (
+                    [p for p in points if not any(p is q for q in kept)] + dropped,
+                    kept,
+                )
             rows = self.scores(points, level)
             if not np.isfinite(rows).any():
                 break
@@ -150,10 +174,14 @@ class Search:
             points, rows = [points[k] for k in order], rows[order]
             if adopt:
                 self.adopt(points[0], float(rows[0].mean()))
-            alive = np.arange(len(points)) < max(len(points) // (4 if level < 2 else 2), keep + 1, 3)
+            alive = np.arange(len(points)) < max(
+                len(points) // (4 if level < 2 else 2), keep + 1, 3
+            )
             if level >= 2:
                 lead = rows[0] - rows
-                alive &= ~(lead.mean(axis=1) > 4 * lead.std(axis=1) / math.sqrt(2**level - 1)) | (np.arange(len(points)) < keep)
+                alive &= ~(lead.mean(axis=1) > 4 * lead.std(axis=1) / math.sqrt(2**level - 1)) | (
+                    np.arange(len(points)) < keep
+                )
             alive |= np.array([point is holder for point in points])
             dropped = [p for p, own in zip(points, alive, strict=True) if not own] + dropped
             points = [p for p, own in zip(points, alive, strict=True) if own]

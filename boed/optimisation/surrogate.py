@@ -18,7 +18,9 @@ class Surrogate:
     def __init__(self, dimension: int) -> None:
         from skopt.learning.gaussian_process.kernels import ConstantKernel, Matern
 
-        self.kernel = ConstantKernel(1.0, (0.05, 50)) * Matern(np.full(dimension, 0.4), (0.03, 10), nu=2.5)
+        self.kernel = ConstantKernel(1.0, (0.05, 50)) * Matern(
+            np.full(dimension, 0.4), (0.03, 10), nu=2.5
+        )
         self.tuned_at = 0
         self.process: Any = None
 
@@ -32,7 +34,9 @@ class Surrogate:
         scores = np.maximum(scores, np.quantile(scores, 0.15))
         spread = scores.std() or 1.0
         self.process = GaussianProcessRegressor(
-            self.kernel, alpha=variances / spread**2 + 1e-4, optimizer="fmin_l_bfgs_b" if retune else None
+            self.kernel,
+            alpha=variances / spread**2 + 1e-4,
+            optimizer="fmin_l_bfgs_b" if retune else None,
         )
         with warnings.catch_warnings(action="ignore"):  # a length scale at its bound is harmless
             self.process.fit(points, (scores - scores.mean()) / spread)

@@ -31,22 +31,36 @@ class Unit:
 
     def places(self, error: float | None) -> int:
         """Decimals that show an error to one or two digits."""
-        return int(min(max(-math.floor(math.log10(error * self.scale) - 0.45), 0), 6)) if error else 3
+        return (
+            int(min(max(-math.floor(math.log10(error * self.scale) - 0.45), 0), 6)) if error else 3
+        )
 
     def number(self, value: float | None, error: float | None, sign: str = "") -> str:
         return "n/a" if value is None else f"{value * self.scale:{sign}z.{self.places(error)}f}"
 
-    def interval(self, ends: tuple[float | None, float | None], error: float | None = None, sign: str = "") -> str:
+    def interval(
+        self, ends: tuple[float | None, float | None], error: float | None = None, sign: str = ""
+    ) -> str:
         """Rounded outwards, so that it never claims more than was measured."""
         low, high = ends
         if error is None and low is not None and high is not None:
             error = (high - low) / 5
         factor = 10 ** self.places(error) * self.scale
         first, last = (
-            None if end is None else self.number(outward(round(end * factor, 6)) / factor, error, sign)
+            None
+            if end is None
+            else self.number(outward(round(end * factor, 6)) / factor, error, sign)
             for end, outward in ((low, math.floor), (high, math.ceil))
         )
-        return f"{first} to {last}" if first and last else f"{first} or more" if first else f"{last} or less" if last else "not bounded"
+        return (
+            f"{first} to {last}"
+            if first and last
+            else f"{first} or more"
+            if first
+            else f"{last} or less"
+            if last
+            else "not bounded"
+        )
 
     def difference(self, difference: Difference) -> str:
         low, high = difference.interval
@@ -89,7 +103,11 @@ def design_text(design: dict[str, Any], digits: int = 4) -> str:
 
 
 def remarks(estimate: Estimate) -> str:
-    flags = {"infeasible": not estimate.feasible, "tied": estimate.tied_with_best and estimate.rank > 1, "not converged": not estimate.converged}
+    flags = {
+        "infeasible": not estimate.feasible,
+        "tied": estimate.tied_with_best and estimate.rank > 1,
+        "not converged": not estimate.converged,
+    }
     return ", ".join(flag for flag, raised in flags.items() if raised)
 
 
@@ -102,21 +120,45 @@ def ranking_rows(result: RankingRecord, unit: Unit, most: int, differences: bool
         "95% interval": [unit.interval(own.interval, own.se) for own in designs],
         "Cost": ["" if own.cost is None else figure(own.cost, 6) for own in designs],
         "Score": [unit.number(own.score, own.se) * bool(result.nats_per_cost) for own in designs],
-        "Against the first": [unit.difference(d) if (d := own.difference) and differences else "" for own in designs],
+        "Against the first": [
+            unit.difference(d) if (d := own.difference) and differences else "" for own in designs
+        ],
         "Notes": [remarks(own) for own in designs],
     }
     header = [name for name, cells in columns.items() if any(cells)]
     numeric = tuple(k for k, name in enumerate(header) if name not in ("Design", "Notes"))
-    return Rows(header, [list(row) for row in zip(*(columns[name] for name in header), strict=True)], numeric)
+    return Rows(
+        header,
+        [list(row) for row in zip(*(columns[name] for name in header), strict=True)],
+        numeric,
+    )
 
 
 def comparison_rows(result: ComparisonRecord, unit: Unit) -> Rows:
-    header = ["Estimator", f"EIG ({unit.name})", "Bias", "Spread", "RMSE", "Coverage", "Seconds", "Model runs"]
+    header = [
+        "Estimator",
+        f"EIG ({unit.name})",
+        "Bias",
+        "Spread",
+        "RMSE",
+        "Coverage",
+        "Seconds",
+        "Model runs",
+    ]
     rows = []
     for own in result.estimators:
         error = max(own.spread, 1e-5)
-        numbers = [unit.number(own.eig, error), unit.number(own.bias, error, "+"), unit.number(own.spread, error), unit.number(own.rmse, error)]
-        coverage = "no interval" if own.coverage is None else f"{round(own.coverage * own.repeats)} of {own.repeats}"
+        numbers = [
+            unit.number(own.eig, error),
+            unit.number(own.bias, error, "+"),
+            unit.number(own.spread, error),
+            unit.number(own.rmse, error),
+        ]
+        coverage = (
+            "no interval"
+            if own.coverage is None
+            else f"{round(own.coverage * own.repeats)} of {own.repeats}"
+        )
         rows.append([own.name, *numbers, coverage, figure(own.seconds, 2), f"{own.model_runs:,}"])
     return Rows(header, rows, tuple(range(1, len(header))))
 
@@ -127,8 +169,18 @@ def study_rows(result: StudyRecord) -> Rows:
         slope = "n/a" if own.expected is None else f"{own.slope:z.2f} ± {own.slope_se:.2f}"
         expected = "n/a" if own.expected is None else f"{own.expected:.2f}"
         error = max(own.estimate_se, 1e-6)
-        rows.append([own.name, slope, expected, plain.number(own.estimate, error), plain.number(own.exact, error)])
-    return Rows(["Experiment", "Fitted slope", "Theory", "Best estimate", "True value"], rows, (1, 2, 3, 4))
+        rows.append(
+            [
+                own.name,
+                slope,
+                expected,
+                plain.number(own.estimate, error),
+                plain.number(own.exact, error),
+            ]
+        )
+    return Rows(
+        ["Experiment", "Fitted slope", "Theory", "Best estimate", "True value"], rows, (1, 2, 3, 4)
+    )
 
 
 def main_rows(result: Stored, unit: Unit, most: int, differences: bool = True) -> Rows:
@@ -167,14 +219,18 @@ def verdict(result: RankingRecord, unit: Unit) -> list[str]:
             f" (paired 95% interval {unit.interval((low, high), error)})."
         )
     if tied := [f"“{d.name}”" for d in others if d.tied_with_best]:
-        sentences.append(f"It is tied with {listed(tied)}: the estimates do not show {'that design' if len(tied) == 1 else 'them'} to be worse, so let convenience decide.")
+        sentences.append(
+            f"It is tied with {listed(tied)}: the estimates do not show {'that design' if len(tied) == 1 else 'them'} to be worse, so let convenience decide."
+        )
     elif any(d.feasible for d in others):
         sentences.append("Every other feasible design in the ranking is shown to be worse.")
     return sentences
 
 
 def cautions(result: RankingRecord, most: int = 8) -> list[str]:
-    found = ["This run was stopped early, so its ranking is partial. Run it again with --resume."] * result.partial
+    found = [
+        "This run was stopped early, so its ranking is partial. Run it again with --resume."
+    ] * result.partial
     warnings = [f"{own.name}: {warning}." for own in result.designs for warning in own.warnings]
     more = [f"{len(warnings) - most} more warnings are in ranking.csv."] * (len(warnings) > most)
     return found + warnings[:most] + more

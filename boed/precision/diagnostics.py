@@ -22,7 +22,9 @@ def diagnose(summary: Summary, tolerance: float, automatic: bool) -> list[tuple[
     elif math.isfinite(summary.gap):
         apart = f"the lower and upper bounds are {summary.gap:.2g} nats apart, so nesting bias is not ruled out"
     else:
-        apart = "no finite bound was had on one side: the inner draws missed some outcome's posterior"
+        apart = (
+            "no finite bound was had on one side: the inner draws missed some outcome's posterior"
+        )
     found = [
         ("gap between the bounds", summary.gap, summary.gap <= 2 * tolerance, remedy, apart),
         (
@@ -43,7 +45,15 @@ def diagnose(summary: Summary, tolerance: float, automatic: bool) -> list[tuple[
     sizes = [r.inner_size for r in summary.replicates if r.inner_size is not None]
     if sizes:
         size = sum(sizes) / len(sizes)
-        found.append(("effective inner sample size", size, size >= 1.5, remedy, "most outcomes rest on a single inner draw"))
+        found.append(
+            (
+                "effective inner sample size",
+                size,
+                size >= 1.5,
+                remedy,
+                "most outcomes rest on a single inner draw",
+            )
+        )
     return [
         (Diagnostic(name=name, value=finite(value), passed=passed, remedy=remedy), failure)
         for name, value, passed, remedy, failure in found

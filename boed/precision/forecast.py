@@ -42,10 +42,14 @@ def needs(experiment: Experiment, seen: Summary, size: Size, replicates: int) ->
     scale = replicates * size.rounds / seen.size.rounds
     runs = estimator.runs(experiment, size) / estimator.runs(experiment, seen.size)
     work = estimator.cost(experiment, size) / estimator.cost(experiment, seen.size)
-    return Allowance(scale * work * seen.field("work").mean(), scale * runs * seen.field("model_runs").mean())
+    return Allowance(
+        scale * work * seen.field("work").mean(), scale * runs * seen.field("model_runs").mean()
+    )
 
 
-def fitted_size(experiment: Experiment, estimator: Estimator, outer: float, n_inner: int, snug: bool = False) -> Size:
+def fitted_size(
+    experiment: Experiment, estimator: Estimator, outer: float, n_inner: int, snug: bool = False
+) -> Size:
     """At least `outer` draws a replicate: a power of two, in several rounds if that is too many."""
     by_memory = _MOST_OUTER_ELEMENTS // (experiment.readings + experiment.model.dimension + 8)
     most = 2 ** int(math.log2(max(min(estimator.most_outer(experiment, n_inner), by_memory), 2)))
@@ -66,14 +70,20 @@ def open_gap(seen: Summary) -> float:
 def _spread(seen: Summary, shrink: float) -> float:
     """The standard error that these replicates would have had with the gap shrunk."""
     if seen.sides != "both":
-        return min(standard_error(own) for own in (seen.lowers, seen.uppers, seen.values) if own is not None)
+        return min(
+            standard_error(own)
+            for own in (seen.lowers, seen.uppers, seen.values)
+            if own is not None
+        )
     small, large = sorted(map(standard_error, (seen.lowers, seen.uppers)))
     if seen.gap < 1:
         return small + (large - small) / 2 / math.sqrt(shrink)
     return min(small, 1.5 / math.sqrt(seen.size.n_outer * seen.size.rounds * len(seen.replicates)))
 
 
-def forecast(experiment: Experiment, seen: Summary, tolerance: float, multiplicity: int, allowance: Allowance) -> Forecast | None:
+def forecast(
+    experiment: Experiment, seen: Summary, tolerance: float, multiplicity: int, allowance: Allowance
+) -> Forecast | None:
     """The cheapest run that meets the tolerance or, failing that, the best that is affordable."""
     estimator, gap = seen.estimator, open_gap(seen)
     count = final_replicates(experiment)
@@ -86,16 +96,22 @@ def forecast(experiment: Experiment, seen: Summary, tolerance: float, multiplici
     # From a small pilot, Sobol points gain faster than the square-root law says.
     sobol = len(seen.replicates) < count and seen.size.n_outer <= 512 and seen.se * t > tolerance
     power = 1.7 if sobol else 2
-    if seen.sides == "lower" and not experiment.setup.slow:  # no gap to judge by, and more only helps
+    if (
+        seen.sides == "lower" and not experiment.setup.slow
+    ):  # no gap to judge by, and more only helps
         n_inner = max(n_inner, min(estimator.most_inner, 16 * estimator.first(experiment).n_inner))
     start = n_inner
     while n_inner == start or (n_inner <= estimator.most_inner and estimator.inner_step > 1):
         shrink = n_inner / seen.size.n_inner
         spread, bias = t * _spread(seen, shrink), gap / shrink / 2
         room = max(_AIM * tolerance - bias, 0.25 * tolerance, bias / 4)
-        wanted = min(max(base * (spread / room) ** power, base * t * seen.floor / room, least), 1e12)
+        wanted = min(
+            max(base * (spread / room) ** power, base * t * seen.floor / room, least), 1e12
+        )
         size = fitted_size(experiment, estimator, wanted, n_inner)
-        while not allowance.covers(cost := needs(experiment, seen, size, count)) and size.n_outer > 2:
+        while (
+            not allowance.covers(cost := needs(experiment, seen, size, count)) and size.n_outer > 2
+        ):
             size = fitted_size(experiment, estimator, wanted, n_inner, snug=True)
             wanted /= 1.2 if cost.work < 16 * allowance.work else 8
         share = base / (size.n_outer * size.rounds)

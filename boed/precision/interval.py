@@ -25,7 +25,11 @@ def t_quantile(count: int, miss_rate: float) -> float:
 
 
 def standard_error(values: Array) -> float:
-    return float(values.std(ddof=1) / math.sqrt(len(values))) if np.isfinite(values).all() else math.inf
+    return (
+        float(values.std(ddof=1) / math.sqrt(len(values)))
+        if np.isfinite(values).all()
+        else math.inf
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +73,11 @@ class Summary:
     @property
     def sides(self) -> str:
         """Which ends bound the EIG. A lower bound given as the point estimate has no partner."""
-        alone = self.values is not None and bool((self.values == self.lowers).all()) and self.upper == math.inf
+        alone = (
+            self.values is not None
+            and bool((self.values == self.lowers).all())
+            and self.upper == math.inf
+        )
         return "lower" if alone and self.estimator.bias == "bracketed" else self.estimator.sides
 
     @property
@@ -89,7 +97,9 @@ class Summary:
     @cached_property
     def errors(self) -> tuple[float, float]:
         """Standard errors of the lower and the upper estimate."""
-        return max(standard_error(self.lowers), self.floor), max(standard_error(self.uppers), self.floor)
+        return max(standard_error(self.lowers), self.floor), max(
+            standard_error(self.uppers), self.floor
+        )
 
     @property
     def se(self) -> float:
@@ -114,7 +124,11 @@ class Summary:
         if self.values is not None and math.isfinite(value := float(self.values.mean())):
             return max(value, 0.0)
         lower = max(self.lower, 0.0)
-        return max(lower + min((self.upper - lower) / 2, max(2 * tolerance, 0.05 * lower)), 0.0) if self.gap < 1 else lower
+        return (
+            max(lower + min((self.upper - lower) / 2, max(2 * tolerance, 0.05 * lower)), 0.0)
+            if self.gap < 1
+            else lower
+        )
 
     def dominated(self, tolerance: float) -> bool:
         """Whether a few draws decide the estimate."""
@@ -125,7 +139,9 @@ class Summary:
         return float(self.field("outer_size").sum())
 
 
-def paired_difference(first: Summary, second: Summary, miss_rate: float) -> tuple[float, float, float]:
+def paired_difference(
+    first: Summary, second: Summary, miss_rate: float
+) -> tuple[float, float, float]:
     """The first EIG less the second, and an interval. Its ends cross, so bias cannot part them."""
     count = min(len(first.replicates), len(second.replicates))
     t = t_quantile(count, miss_rate)

@@ -24,7 +24,9 @@ def _templates() -> jinja2.Environment:
 
 def _contents(result: Stored, unit: Unit) -> tuple[list[sections.Section], dict[str, Drawing]]:
     if isinstance(result, RankingRecord):
-        return sections.ranking_sections(result, unit), ranking_drawings(result, unit) | design_drawings(result, unit)
+        return sections.ranking_sections(result, unit), ranking_drawings(
+            result, unit
+        ) | design_drawings(result, unit)
     if isinstance(result, ComparisonRecord):
         return sections.comparison_sections(result, unit), comparison_drawings(result, unit)
     assert isinstance(result, StudyRecord)
@@ -37,9 +39,17 @@ def figures(result: Stored, unit: Unit) -> dict[str, Drawing]:
 
 def report_files(result: Stored, unit: Unit) -> dict[str, bytes]:
     parts, drawings = _contents(result, unit)
-    files = {f"figures/{name}.{suffix}": content for name, own in drawings.items() for suffix, content in own.files().items()}
+    files = {
+        f"figures/{name}.{suffix}": content
+        for name, own in drawings.items()
+        for suffix, content in own.files().items()
+    }
     images = {name: base64.b64encode(files[f"figures/{name}.svg"]).decode() for name in drawings}
-    page = _templates().get_template("report.html").render(title=result.title, sections=parts, drawings=drawings, images=images)
+    page = (
+        _templates()
+        .get_template("report.html")
+        .render(title=result.title, sections=parts, drawings=drawings, images=images)
+    )
     return {**files, "report.html": page.encode()}
 
 

@@ -9,20 +9,46 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from boed.output.wording import Unit
-from boed.report.style import BLUE, COLOURS, GREY, INK, MARKERS, ORANGE, RED, Drawing, canvas, legend, text
+from boed.report.style import (
+    BLUE,
+    COLOURS,
+    GREY,
+    INK,
+    MARKERS,
+    ORANGE,
+    RED,
+    Drawing,
+    canvas,
+    legend,
+    text,
+)
 from boed.results import Estimate, RankingRecord, SearchRecord
 
 _MOST_SHOWN = 20
-_KINDS = {"found by the search": (BLUE, "o"), "your candidate": (RED, "s"), "infeasible": (GREY, "X")}
+_KINDS = {
+    "found by the search": (BLUE, "o"),
+    "your candidate": (RED, "s"),
+    "infeasible": (GREY, "X"),
+}
 
 
 def _kind(estimate: Estimate) -> str:
-    return "infeasible" if not estimate.feasible else "found by the search" if estimate.origin == "search" else "your candidate"
+    return (
+        "infeasible"
+        if not estimate.feasible
+        else "found by the search"
+        if estimate.origin == "search"
+        else "your candidate"
+    )
 
 
 def _kind_handles(designs: list[Estimate]) -> list[Line2D]:
     present = {_kind(own) for own in designs}
-    return [Line2D([], [], color=colour, marker=marker, ls="", ms=5, label=kind) for kind, (colour, marker) in _KINDS.items() if kind in present]
+    return [
+        Line2D([], [], color=colour, marker=marker, ls="", ms=5, label=kind)
+        for kind, (colour, marker) in _KINDS.items()
+        if kind in present
+    ]
 
 
 def _named_rows(axes: Axes, designs: list[Estimate]) -> None:
@@ -34,7 +60,9 @@ def _named_rows(axes: Axes, designs: list[Estimate]) -> None:
     axes.ticklabel_format(axis="x", useOffset=False)
 
 
-def _bars(axes: Axes, rows: list[tuple[float, float | None, float | None]], designs: list[Estimate]) -> None:
+def _bars(
+    axes: Axes, rows: list[tuple[float, float | None, float | None]], designs: list[Estimate]
+) -> None:
     """Intervals about points; an open end runs to the edge, as an arrow."""
     known = [value for row in rows for value in row if value is not None]
     # One wild end must not squeeze all the other intervals into a dot.
@@ -44,7 +72,10 @@ def _bars(axes: Axes, rows: list[tuple[float, float | None, float | None]], desi
     pad = 0.08 * (most - least) or 0.01
     for position, ((point, low, high), own) in enumerate(zip(rows, designs, strict=True)):
         colour, marker = _KINDS[_kind(own)]
-        ends = [least - pad / 2 if low is None or low < least else low, most + pad / 2 if high is None or high > most else high]
+        ends = [
+            least - pad / 2 if low is None or low < least else low,
+            most + pad / 2 if high is None or high > most else high,
+        ]
         axes.plot(ends, [position] * 2, color=colour, lw=1.2, solid_capstyle="butt")
         for end, true, arrow in zip(ends, (low, high), "<>", strict=True):
             axes.plot(end, position, color=colour, marker="|" if end == true else arrow, ms=6)
@@ -55,21 +86,42 @@ def _bars(axes: Axes, rows: list[tuple[float, float | None, float | None]], desi
 def _intervals(designs: list[Estimate], unit: Unit) -> Figure:
     drawn, (axes,) = canvas(1.25 + 0.26 * len(designs))
     scale = unit.scale
-    _bars(axes, [(scale * (d.eig or 0), scale * d.interval[0], d.interval[1] and scale * d.interval[1]) for d in designs], designs)
+    _bars(
+        axes,
+        [
+            (scale * (d.eig or 0), scale * d.interval[0], d.interval[1] and scale * d.interval[1])
+            for d in designs
+        ],
+        designs,
+    )
     edge = axes.get_xlim()[1]
     for position, own in enumerate(designs):
         low, high = own.bounds or own.interval
-        axes.plot([scale * low, edge if high is None else scale * high], [position] * 2, color=ORANGE, lw=9, solid_capstyle="butt", zorder=1)
+        axes.plot(
+            [scale * low, edge if high is None else scale * high],
+            [position] * 2,
+            color=ORANGE,
+            lw=9,
+            solid_capstyle="butt",
+            zorder=1,
+        )
     _named_rows(axes, designs)
     axes.set_xlabel(f"Expected information gain ({unit.name})")
-    parts = [Line2D([], [], color=INK, lw=1.2, label="sampling error"), Line2D([], [], color=ORANGE, lw=7, solid_capstyle="butt", label="room for nesting bias")]
+    parts = [
+        Line2D([], [], color=INK, lw=1.2, label="sampling error"),
+        Line2D([], [], color=ORANGE, lw=7, solid_capstyle="butt", label="room for nesting bias"),
+    ]
     legend(drawn, 3, _kind_handles(designs) + parts)
     return drawn
 
 
 def _differences(designs: list[Estimate], unit: Unit, measure: str) -> Figure:
     drawn, (axes,) = canvas(1.25 + 0.26 * len(designs))
-    rows = [tuple(v and unit.scale * v for v in (d.difference.value, *d.difference.interval)) for d in designs if d.difference]
+    rows = [
+        tuple(v and unit.scale * v for v in (d.difference.value, *d.difference.interval))
+        for d in designs
+        if d.difference
+    ]
     _bars(axes, rows, designs)  # type: ignore[arg-type]
     left, right = axes.get_xlim()
     axes.set_xlim(min(left, -0.04 * right), max(right, -0.04 * left))
@@ -82,10 +134,22 @@ def _differences(designs: list[Estimate], unit: Unit, measure: str) -> Figure:
 
 def _everything(designs: list[Estimate], unit: Unit) -> Figure:
     drawn, (axes,) = canvas()
-    ranks, values = [own.rank for own in designs], unit.scale * np.array([own.eig for own in designs])
-    ends = unit.scale * np.array([[own.interval[0], own.interval[1] or own.eig] for own in designs], float)
+    ranks, values = (
+        [own.rank for own in designs],
+        unit.scale * np.array([own.eig for own in designs]),
+    )
+    ends = unit.scale * np.array(
+        [[own.interval[0], own.interval[1] or own.eig] for own in designs], float
+    )
     some = slice(None, None, len(designs) // 2000 + 1)
-    axes.fill_between(ranks[some], *np.minimum(ends, 2 * values.max())[some].T, color=BLUE, alpha=0.25, lw=0, label="95% intervals")
+    axes.fill_between(
+        ranks[some],
+        *np.minimum(ends, 2 * values.max())[some].T,
+        color=BLUE,
+        alpha=0.25,
+        lw=0,
+        label="95% intervals",
+    )
     axes.plot(ranks[some], values[some], color=BLUE, lw=1.2, label="estimates")
     axes.set(xlabel="Rank", ylabel=f"Expected information gain ({unit.name})")
     axes.grid()
@@ -98,11 +162,23 @@ def _costs(result: RankingRecord, designs: list[Estimate], unit: Unit) -> Figure
     handles = _kind_handles(designs)
     if result.search and result.search.tried:
         cost, eig = np.array(result.search.tried).T
-        handles += axes.plot(cost, unit.scale * eig, ".", color="#B8BDC4", ms=3, label="tried (rough)")
+        handles += axes.plot(
+            cost, unit.scale * eig, ".", color="#B8BDC4", ms=3, label="tried (rough)"
+        )
     for kind, (colour, marker) in _KINDS.items():
         own = [(d.cost, unit.scale * (d.eig or 0)) for d in designs[:2000] if _kind(d) == kind]
-        axes.plot(*np.reshape(np.array(own, float), (-1, 2)).T, color=colour, marker=marker, ls="", ms=5)
-    handles += axes.plot(designs[0].cost or 0, unit.scale * (designs[0].eig or 0), "o", ms=11, mfc="none", mec=INK, label="first")
+        axes.plot(
+            *np.reshape(np.array(own, float), (-1, 2)).T, color=colour, marker=marker, ls="", ms=5
+        )
+    handles += axes.plot(
+        designs[0].cost or 0,
+        unit.scale * (designs[0].eig or 0),
+        "o",
+        ms=11,
+        mfc="none",
+        mec=INK,
+        label="first",
+    )
     axes.set(xlabel="Cost", ylabel=f"Expected information gain ({unit.name})")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
     axes.grid()
@@ -113,12 +189,32 @@ def _costs(result: RankingRecord, designs: list[Estimate], unit: Unit) -> Figure
 def _progress(search: SearchRecord, unit: Unit) -> Figure:
     drawn, (axes,) = canvas()
     ends = np.cumsum([stage.evaluations for stage in search.stages])
-    known = {**dict(search.trace), **{int(at): s.best for at, s in zip(ends, search.stages, strict=True) if s.best is not None}}
+    known = {
+        **dict(search.trace),
+        **{
+            int(at): s.best for at, s in zip(ends, search.stages, strict=True) if s.best is not None
+        },
+    }
     counts = sorted(known)
     axes.step(counts, [unit.scale * known[at] for at in counts], where="post", color=GREY, lw=1.2)
-    for name, (colour, marker) in zip(dict.fromkeys(s.name for s in search.stages), zip(COLOURS, MARKERS, strict=False), strict=False):
-        own = [(at, unit.scale * s.best) for at, s in zip(ends, search.stages, strict=True) if s.name == name and s.best is not None]
-        axes.plot(*np.reshape(own, (-1, 2)).T, color=colour, marker=marker, ls="", ms=5, label=f"after {text(name)}")
+    for name, (colour, marker) in zip(
+        dict.fromkeys(s.name for s in search.stages),
+        zip(COLOURS, MARKERS, strict=False),
+        strict=False,
+    ):
+        own = [
+            (at, unit.scale * s.best)
+            for at, s in zip(ends, search.stages, strict=True)
+            if s.name == name and s.best is not None
+        ]
+        axes.plot(
+            *np.reshape(own, (-1, 2)).T,
+            color=colour,
+            marker=marker,
+            ls="",
+            ms=5,
+            label=f"after {text(name)}",
+        )
     axes.set(xlabel="Evaluations", ylabel=f"Score of the best design ({unit.name})", xlim=(0, None))
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.grid()
@@ -130,16 +226,31 @@ def ranking_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
     designs = [own for own in result.designs if own.eig is not None]
     shown, found = designs[:_MOST_SHOWN], {}
     if designs:
-        first = f"The first {len(shown)} of {len(designs):,} designs. " * (len(shown) < len(designs))
-        caption = first + "Each line is a 95% interval. Any thick part lies between the lower and the upper estimate; the thin ends add sampling error."
+        first = f"The first {len(shown)} of {len(designs):,} designs. " * (
+            len(shown) < len(designs)
+        )
+        caption = (
+            first
+            + "Each line is a 95% interval. Any thick part lies between the lower and the upper estimate; the thin ends add sampling error."
+        )
         found["ranking"] = Drawing("ranking", caption, partial(_intervals, shown, unit))
     if compared := [own for own in shown if own.difference]:
         caption = "Designs were tried on the same simulated experiments, so their differences can be sharper than their own intervals."
-        found["differences"] = Drawing("ranking", caption, partial(_differences, compared, unit, "Score" if result.nats_per_cost else "EIG"))
+        found["differences"] = Drawing(
+            "ranking",
+            caption,
+            partial(_differences, compared, unit, "Score" if result.nats_per_cost else "EIG"),
+        )
     if len(designs) > len(shown):
-        found["all-designs"] = Drawing("ranking", "Every design, in order of rank.", partial(_everything, designs, unit))
+        found["all-designs"] = Drawing(
+            "ranking", "Every design, in order of rank.", partial(_everything, designs, unit)
+        )
     if designs and designs[0].cost is not None:
-        found["cost"] = Drawing("ranking", "What each design costs, against what it is expected to teach.", partial(_costs, result, designs, unit))
+        found["cost"] = Drawing(
+            "ranking",
+            "What each design costs, against what it is expected to teach.",
+            partial(_costs, result, designs, unit),
+        )
     if result.search and any(stage.best is not None for stage in result.search.stages):
         caption = "The search's own score is a rough lower bound. The ranking above uses fresh simulations."
         found["search"] = Drawing("search", caption, partial(_progress, result.search, unit))

@@ -16,7 +16,14 @@ from matplotlib.figure import Figure
 from boed.output.wording import clipped, figure
 from boed.results import VariableRecord
 
-BLUE, ORANGE, GREEN, RED, SKY, PINK = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#56B4E9", "#CC79A7"
+BLUE, ORANGE, GREEN, RED, SKY, PINK = (
+    "#0072B2",
+    "#E69F00",
+    "#009E73",
+    "#D55E00",
+    "#56B4E9",
+    "#CC79A7",
+)
 GREY, INK = "#8A8F98", "#1F2933"
 COLOURS = [BLUE, RED, GREEN, ORANGE, PINK, INK, SKY, GREY]
 MARKERS = "os^Dv<>PX*"
@@ -57,14 +64,19 @@ class Drawing:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             drawn = self.paint()
-            for suffix, metadata in (("svg", {"Date": None, "Creator": None, "Format": None, "Type": None}), ("pdf", {"CreationDate": None})):
+            for suffix, metadata in (
+                ("svg", {"Date": None, "Creator": None, "Format": None, "Type": None}),
+                ("pdf", {"CreationDate": None}),
+            ):
                 drawn.savefig(buffer := io.BytesIO(), format=suffix, metadata=metadata)
                 drawn.set_layout_engine("none")  # laid out once
                 found[suffix] = buffer.getvalue()
         return found
 
 
-def canvas(height: float = 3.0, rows: int = 1, columns: int = 1, **shared: Any) -> tuple[Figure, list[Axes]]:
+def canvas(
+    height: float = 3.0, rows: int = 1, columns: int = 1, **shared: Any
+) -> tuple[Figure, list[Axes]]:
     drawn = Figure((WIDTH, height), layout="constrained")
     return drawn, list(drawn.subplots(rows, columns, squeeze=False, **shared).ravel())
 
@@ -84,18 +96,36 @@ def logarithmic(axis: Axis, most: int = 6) -> None:
     (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
     low, high = sorted(axis.get_view_interval())
     subs = (1,) if high > 40 * low else (1, 2, 5) if high > 4 * low else None
-    axis.set_major_locator(ticker.LogLocator(subs=subs, numticks=most if subs == (1,) else 12) if subs else ticker.MaxNLocator(4))
-    axis.set_major_formatter(lambda value, position: figure(value, 3) if value < 1e5 else f"{value:.0e}".replace("e+0", "e").replace("e+", "e"))
+    axis.set_major_locator(
+        ticker.LogLocator(subs=subs, numticks=most if subs == (1,) else 12)
+        if subs
+        else ticker.MaxNLocator(4)
+    )
+    axis.set_major_formatter(
+        lambda value, position: (
+            figure(value, 3)
+            if value < 1e5
+            else f"{value:.0e}".replace("e+0", "e").replace("e+", "e")
+        )
+    )
     axis.set_minor_formatter(ticker.NullFormatter())
 
 
-def design_axis(axis: Axis, variable: VariableRecord, name: str | None = None, most: int = 6) -> None:
+def design_axis(
+    axis: Axis, variable: VariableRecord, name: str | None = None, most: int = 6
+) -> None:
     axis.set_label_text(titled(name or variable.name, variable.unit))
     if variable.log and min(axis.get_data_interval()) > 0:
         logarithmic(axis, most)
     else:
-        axis.set_major_locator(ticker.MaxNLocator(most, steps=[1, 2, 4, 5, 10], integer=variable.kind == "whole"))
+        axis.set_major_locator(
+            ticker.MaxNLocator(most, steps=[1, 2, 4, 5, 10], integer=variable.kind == "whole")
+        )
 
 
 def legend(drawn: Figure, columns: int = 3, handles: Any = None) -> None:
-    drawn.legend(handles=handles or drawn.axes[0].get_legend_handles_labels()[0], loc="outside lower center", ncols=columns)
+    drawn.legend(
+        handles=handles or drawn.axes[0].get_legend_handles_labels()[0],
+        loc="outside lower center",
+        ncols=columns,
+    )

@@ -3,7 +3,6 @@
 import graphlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,10 @@ import numpy as np
 from boed import limits
 from boed.arrays import Array, lift
 from boed.distributions.catalogue import CATALOGUE, Law
-from boed.distributions.limited import Censored
 from boed.errors import InputError, located, suggestion
 from boed.formula import Call, Expression, Name, Tally, Values, is_name, parse
-from boed.formula.tree import Index
 from boed.formula.functions import FUNCTIONS, OPERATORS, check_size
+from boed.formula.tree import Index
 from boed.model.empirical import empirical_nodes
 from boed.model.graph import FUTURE, Model
 from boed.model.nodes import AnyLaw, Computed, Node, Observation, Parameter
@@ -32,7 +30,9 @@ from boed.scenario.variables import numeric_array
 class Assembly:
     """Gathers the names of one scenario, refusing any that is defined twice."""
 
-    def __init__(self, scenario: Scenario, variables: Mapping[str, Variable], folder: Folder) -> None:
+    def __init__(
+        self, scenario: Scenario, variables: Mapping[str, Variable], folder: Folder
+    ) -> None:
         self.scenario, self.variables, self.folder = scenario, variables, folder
         self.keys: dict[str, str] = {}
         self.nodes: dict[str, Node] = {}
@@ -63,7 +63,12 @@ class Assembly:
             raise InputError("there is nothing to learn: add a parameter", "parameters")
         if scenario.likelihood:
             self._add_likelihood([*scenario.parameters, *columns])
-        model = Model(self.nodes, self.fixed, self.variables, self.shaping | (self.subscripts & self.formulas.keys()))
+        model = Model(
+            self.nodes,
+            self.fixed,
+            self.variables,
+            self.shaping | (self.subscripts & self.formulas.keys()),
+        )
         for expression, key, role in self.certain:
             model.check_known([Node(key, expression.names)], model.nodes)
             model.require_certain(expression.names, key, role)
@@ -85,14 +90,22 @@ class Assembly:
                     )
                 node.check(self.functions)
         self.shaping |= expression.shaping_names
-        self.subscripts |= {s.name for n in expression.walk() if isinstance(n, Index) for s in n.subscripts if isinstance(s, Name)}
+        self.subscripts |= {
+            s.name
+            for n in expression.walk()
+            if isinstance(n, Index)
+            for s in n.subscripts
+            if isinstance(s, Name)
+        }
         return expression
 
     def _law(self, text: str, key: str) -> tuple[Law, frozenset[str]]:
         with located(key):
             expression = parse(text)
             if isinstance(expression, Call) and expression.function in OPERATORS:
-                raise InputError("expected one distribution, such as normal(0, 1), with any arithmetic inside its arguments")
+                raise InputError(
+                    "expected one distribution, such as normal(0, 1), with any arithmetic inside its arguments"
+                )
             law = Law.read(expression)
             if law.family == "censored":
                 ends = [end for end in law.arguments.values() if isinstance(end, Expression)]
@@ -102,7 +115,9 @@ class Assembly:
     def _claim(self, name: str, section: str) -> str:
         key = f"{section}.{name}"
         if not is_name(name):
-            raise InputError("a name must be letters, digits and '_', and not start with a digit", key)
+            raise InputError(
+                "a name must be letters, digits and '_', and not start with a digit", key
+            )
         if name in self.keys:
             raise InputError(f"'{name}' is already defined as {self.keys[name]}", key)
         self.keys[name] = key
@@ -114,7 +129,9 @@ class Assembly:
             table = read_table(self.folder, section.file, [section.column])
             value = table.complete(table.column(section.column))
         if isinstance(value, str):
-            raise InputError("a constant is a number or an array, without quotes; formulas go under [model]")
+            raise InputError(
+                "a constant is a number or an array, without quotes; formulas go under [model]"
+            )
         return numeric_array(value)
 
     def _code(self, given: Any) -> Any:
@@ -153,7 +170,10 @@ class Assembly:
             elif hasattr(prior, "alpha"):
                 law, _ = self._law(f"dirichlet({prior.alpha.tolist()})", key)
             else:
-                raise InputError('expected a distribution, such as "normal(0, 1)"; known values go under [constants]', key)
+                raise InputError(
+                    'expected a distribution, such as "normal(0, 1)"; known values go under [constants]',
+                    key,
+                )
             with located(key):
                 check_size(tuple(section.size))
             self.nodes[name] = Parameter(key, uses, law, tuple(section.size))
@@ -167,7 +187,9 @@ class Assembly:
             key = self._claim(name, "observations")
             law, uses = self._law(section.distribution, key)
             for later in sorted(uses & {*listed[position + 1 :]}):
-                raise InputError(f"'{later}' must be listed before the observation that uses it", key)
+                raise InputError(
+                    f"'{later}' must be listed before the observation that uses it", key
+                )
             repeats = None
             if section.repeats is not None:
                 repeats = self.formula(section.repeats, f"{key}.repeats")
@@ -198,12 +220,16 @@ class Assembly:
             if self.scenario.likelihood:  # which may use any of them
                 wanted = [name for name in draw_names(self.folder, draws) if name not in self.keys]
             if not wanted:
-                raise InputError("no formula uses a column of the draws, or each is defined elsewhere too")
+                raise InputError(
+                    "no formula uses a column of the draws, or each is defined elsewhere too"
+                )
             arrays, weights = read_draws(self.folder, draws, wanted)
         columns = {}
         for name, values in arrays.items():
             self.keys[name] = "prior.draws"
-            elements = [f"({name}){k}" for k in range(values[0].size)] if values.ndim > 1 else [name]
+            elements = (
+                [f"({name}){k}" for k in range(values[0].size)] if values.ndim > 1 else [name]
+            )
             columns |= dict(zip(elements, values.reshape(len(values), -1).T, strict=True))
             if values.ndim > 1:
                 gather = _Gathered(tuple(elements), values.shape[1:])
@@ -216,20 +242,29 @@ class Assembly:
             lacking = "rates" if name in section.initial else "initial"
             raise InputError(f"the state '{name}' has no entry", f"ode.{lacking}")
         initial, rates = (
-            {name: self.formula(text, f"ode.{part}.{name}") for name, text in getattr(section, part).items()}
+            {
+                name: self.formula(text, f"ode.{part}.{name}")
+                for name, text in getattr(section, part).items()
+            }
             for part in ("initial", "rates")
         )
         doses = []
         for number, dose in enumerate(section.doses):
             key = f"ode.doses[{number}]"
             if dose.state not in rates:
-                raise InputError(f"unknown state '{dose.state}'{suggestion(dose.state, rates)}", key)
-            doses.append(Dose(dose.state, self.formula(dose.at, key), self.formula(dose.amount, key)))
+                raise InputError(
+                    f"unknown state '{dose.state}'{suggestion(dose.state, rates)}", key
+                )
+            doses.append(
+                Dose(dose.state, self.formula(dose.at, key), self.formula(dose.amount, key))
+            )
             self.certain.append((doses[-1].at, f"{key}.at", "a dose's time"))
         if not is_name(section.time):
             raise InputError("expected the name of the times to report", "ode.time")
         self.certain.append((parse(section.time), "ode.time", "the times"))
-        ode = Ode(section.time, initial, rates, tuple(doses), self._moving_formulas(section.time, rates))
+        ode = Ode(
+            section.time, initial, rates, tuple(doses), self._moving_formulas(section.time, rates)
+        )
         self.nodes[SOLUTION] = Computed("ode", ode.uses, ode.evaluate)
         for name in rates:
             self._claim(name, "ode.rates")

@@ -29,7 +29,9 @@ class Folder:
             raise InputError(f"cannot be read: {cause.lower()}", file=str(path)) from None
         if len(content) > limit:
             raise InputError(f"larger than the limit of {limit // 10**6} MB", file=str(path))
-        self.checksums[path.name if Path(name).is_absolute() else str(name)] = hashlib.sha256(content).hexdigest()
+        self.checksums[path.name if Path(name).is_absolute() else str(name)] = hashlib.sha256(
+            content
+        ).hexdigest()
         return content
 
     def read_text(self, name: str | Path, limit: int) -> str:
@@ -37,6 +39,7 @@ class Folder:
         text = UnicodeDammit(content, user_encodings=_ENCODINGS).unicode_markup if content else ""
         if text is None or "\0" in text:
             raise InputError(
-                "not a text file; save it as text (a table as CSV) in UTF-8", file=str(self.locate(name))
+                "not a text file; save it as text (a table as CSV) in UTF-8",
+                file=str(self.locate(name)),
             )
         return text

@@ -54,13 +54,21 @@ def _design_values(table: Table, variable: Variable) -> list[Array | None]:
         spelling = {choice.casefold(): choice for choice in variable.choices.tolist()}
         spelling |= {choice: choice for choice in variable.choices.tolist()}
         cells = [
-            np.array([spelling.get(t, spelling.get(t.casefold(), "" if t == "NA" else t)) for t in map(_unguarded, table.texts(c))], str)
+            np.array(
+                [
+                    spelling.get(t, spelling.get(t.casefold(), "" if t == "NA" else t))
+                    for t in map(_unguarded, table.texts(c))
+                ],
+                str,
+            )
             for c in columns
         ]
         values = _spread(table, variable.name, cells, "")
         present = values != ""
     else:
-        values = _spread(table, variable.name, [table.numbers(column) for column in columns], np.nan)
+        values = _spread(
+            table, variable.name, [table.numbers(column) for column in columns], np.nan
+        )
         present = ~np.isnan(values)
     if values.ndim - 1 > len(variable.shape):
         raise table.error(f"'{variable.name}' has size {list(variable.shape)}: too many indices")
@@ -105,7 +113,9 @@ def read_candidates(problem: Problem, folder: Folder, path: str | Path) -> dict[
 def _observed_values(table: Table, name: str) -> tuple[Array, Array]:
     def side_and_number(column: Column) -> tuple[Array, Array]:
         texts = table.texts(column)
-        numbers = table.numbers(column, [text.lstrip("<>≤≥= ") if text[:1] in _SIDES else text for text in texts])
+        numbers = table.numbers(
+            column, [text.lstrip("<>≤≥= ") if text[:1] in _SIDES else text for text in texts]
+        )
         sides = np.array([_SIDES.get(text[:1], 0.0) for text in texts])
         for row in np.flatnonzero((sides != 0) & np.isnan(numbers)):
             raise table.error("a censored reading needs its limit, as in <0.5", int(row), column)
@@ -116,7 +126,10 @@ def _observed_values(table: Table, name: str) -> tuple[Array, Array]:
 
 
 def with_data_file(problem: Problem, path: str | Path) -> Problem:
-    folder, observations = Folder(checksums=dict(problem.source.checksums)), problem.model.observations
+    folder, observations = (
+        Folder(checksums=dict(problem.source.checksums)),
+        problem.model.observations,
+    )
     known = [*problem.variables, *observations]
     table = read_table(folder, path, known, [*_arrays(problem), *observations])
     if not table.columns.keys() & observations:
@@ -124,11 +137,17 @@ def with_data_file(problem: Problem, path: str | Path) -> Problem:
     for heading in table.unmatched:  # other columns are notes, unless they look like a slip
         for meant in difflib.get_close_matches(heading, set(known) - table.columns.keys(), 1, 0.8):
             raise table.error(f"unknown column '{heading}'; did you mean '{meant}'?")
-    designs = {n: _design_values(table, v) for n, v in problem.variables.items() if n in table.columns}
-    observed = {name: _observed_values(table, name) for name in observations if name in table.columns}
+    designs = {
+        n: _design_values(table, v) for n, v in problem.variables.items() if n in table.columns
+    }
+    observed = {
+        name: _observed_values(table, name) for name in observations if name in table.columns
+    }
     rows = []
     for row, line in enumerate(table.lines):
-        design = {name: value for name, values in designs.items() if (value := values[row]) is not None}
+        design = {
+            name: value for name, values in designs.items() if (value := values[row]) is not None
+        }
         seen = [name for name, (values, _) in observed.items() if not np.isnan(values[row]).all()]
         values, sides = ({name: observed[name][part][row, ...] for name in seen} for part in (0, 1))
         rows.append(Row(table.file, f"line {line}", design, values, sides))
@@ -136,7 +155,9 @@ def with_data_file(problem: Problem, path: str | Path) -> Problem:
     return _with_rows(dataclasses.replace(problem, source=source), rows)
 
 
-def with_outcome(problem: Problem, design: Mapping[str, Any], outcome: Mapping[str, Any]) -> Problem:
+def with_outcome(
+    problem: Problem, design: Mapping[str, Any], outcome: Mapping[str, Any]
+) -> Problem:
     """Add one experiment's readings. An observation with repeats has them along a first axis."""
     values = problem.read_design(design)
     shared: dict[str, Array] = {}
@@ -144,7 +165,9 @@ def with_outcome(problem: Problem, design: Mapping[str, Any], outcome: Mapping[s
     for name, given in outcome.items():
         node = problem.model.nodes.get(name)
         if not isinstance(node, Observation):
-            raise InputError(f"unknown observation '{name}'{suggestion(name, problem.model.observations)}")
+            raise InputError(
+                f"unknown observation '{name}'{suggestion(name, problem.model.observations)}"
+            )
         try:
             array = np.asarray(given, dtype=float)
         except (TypeError, ValueError):
@@ -163,10 +186,14 @@ def with_outcome(problem: Problem, design: Mapping[str, Any], outcome: Mapping[s
 
 def _with_rows(problem: Problem, rows: list[Row]) -> Problem:
     with np.errstate(all="ignore"):
-        return dataclasses.replace(problem, data=Readings(problem.model, [*problem.data.rows, *rows]))
+        return dataclasses.replace(
+            problem, data=Readings(problem.model, [*problem.data.rows, *rows])
+        )
 
 
-def read_draws(folder: Folder, draws: Any, wanted: Collection[str]) -> tuple[dict[str, Array], Array]:
+def read_draws(
+    folder: Folder, draws: Any, wanted: Collection[str]
+) -> tuple[dict[str, Array], Array]:
     """The wanted names that the draws hold, each `(rows, *shape)`, and the rows' weights."""
     if isinstance(draws, str | Path):
         table = read_table(folder, draws, {*wanted, "weight"}, wanted)
@@ -183,7 +210,10 @@ def read_draws(folder: Folder, draws: Any, wanted: Collection[str]) -> tuple[dic
         except (TypeError, ValueError):
             raise InputError("expected a file name, or columns of numbers by name") from None
     weights = None if "weight" in wanted else columns.pop("weight", None)
-    lengths = {len(values) if values.ndim else 0 for values in (*columns.values(), *[weights] * (weights is not None))}
+    lengths = {
+        len(values) if values.ndim else 0
+        for values in (*columns.values(), *[weights] * (weights is not None))
+    }
     if not columns or len(lengths) > 1 or not all(np.isfinite(v).all() for v in columns.values()):
         raise InputError("expected a column of finite numbers, of one length, for each parameter")
     weights = np.ones(lengths.pop()) if weights is None else weights

@@ -48,7 +48,9 @@ def _sections(text: str) -> dict[str, Any]:
             r"\\": "write paths with /",
         }
         hint = next((f"; {hint}" for sign, hint in hints.items() if re.search(sign, line)), "")
-        raise InputError(f"not valid TOML: {error}{f': {line[:80]}' if line else ''}{hint}") from None
+        raise InputError(
+            f"not valid TOML: {error}{f': {line[:80]}' if line else ''}{hint}"
+        ) from None
 
 
 def build_problem(
@@ -68,7 +70,9 @@ def build_problem(
                 variants[name], _ = _model_and_goal(Assembly(restated, variables, folder))
             except InputError as error:
                 raise InputError(str(error), f"variants.{name}") from None
-    units = {n: s.unit for n, s in {**scenario.parameters, **scenario.observations}.items() if s.unit}
+    units = {
+        n: s.unit for n, s in {**scenario.parameters, **scenario.observations}.items() if s.unit
+    }
     problem = Problem(
         scenario.title or (Path(file).stem if file else "Untitled problem"),
         model,
@@ -79,7 +83,9 @@ def build_problem(
         variants=variants,
         runs_user_code=bool(scenario.functions or scenario.likelihood),
     )
-    candidates = {n: problem.read_design(v, f"candidates.{n}") for n, v in scenario.candidates.items()}
+    candidates = {
+        n: problem.read_design(v, f"candidates.{n}") for n, v in scenario.candidates.items()
+    }
     return dataclasses.replace(problem, candidates=candidates)
 
 
@@ -88,11 +94,15 @@ def _variant(scenario: Scenario, name: str, changes: Mapping[str, Any]) -> Scena
     sorted_changes: dict[str, Any] = {"parameters": {}, "constants": {}}
     for key, value in changes.items():
         nested = key in sorted_changes and key not in {*scenario.parameters, *scenario.constants}
-        for own, restated in (value if nested and isinstance(value, Mapping) else {key: value}).items():
+        for own, restated in (
+            value if nested and isinstance(value, Mapping) else {key: value}
+        ).items():
             section = next((s for s in sorted_changes if own in getattr(scenario, s)), None)
             if section is None:
                 hint = suggestion(own, [*scenario.parameters, *scenario.constants])
-                raise InputError(f"'{own}' is not a parameter or a constant{hint}", f"variants.{name}")
+                raise InputError(
+                    f"'{own}' is not a parameter or a constant{hint}", f"variants.{name}"
+                )
             sorted_changes[section][own] = restated
     variant = validated(VariantSection, sorted_changes, f"variants.{name}")
     priors = {
@@ -100,7 +110,9 @@ def _variant(scenario: Scenario, name: str, changes: Mapping[str, Any]) -> Scena
         for own, section in variant.parameters.items()
     }
     constants = scenario.constants | variant.constants
-    return scenario.model_copy(update={"parameters": scenario.parameters | priors, "constants": constants})
+    return scenario.model_copy(
+        update={"parameters": scenario.parameters | priors, "constants": constants}
+    )
 
 
 def _model_and_goal(assembly: Assembly) -> tuple[Model, Goal]:
@@ -132,4 +144,6 @@ def _model_and_goal(assembly: Assembly) -> tuple[Model, Goal]:
         model.require_design_free(names, "goal.targets", f"the target '{target.text}'")
         if not model.ancestors(names) & {*model.parameters}:
             raise InputError(f"the target '{target.text}' depends on no parameter", "goal.targets")
-    return model, Goal(targets, section.predict, tuple(constraints), cost, section.nats_per_cost or 0.0)
+    return model, Goal(
+        targets, section.predict, tuple(constraints), cost, section.nats_per_cost or 0.0
+    )

@@ -57,7 +57,9 @@ class _Names:
         element = tuple(map(int, re.findall(r"\d{1,9}", indexed[2]))) if indexed else ()
         options = self.alike.get(_folded(base), [])
         if len(options) > 1 and (indexed or base not in options):  # T and t[0], in one case
-            options = [name for name in options if (name in self.arrays) == bool(indexed)] or options
+            options = [
+                name for name in options if (name in self.arrays) == bool(indexed)
+            ] or options
         options = [base] if base in options else options
         return (options[0], element) if len(options) == 1 else None
 
@@ -79,7 +81,9 @@ class Table:
     @property
     def unmatched(self) -> list[str]:
         matched = {column.position for columns in self.columns.values() for column in columns}
-        return [cell.strip() for k, cell in enumerate(self.header) if k not in matched and cell.strip()]
+        return [
+            cell.strip() for k, cell in enumerate(self.header) if k not in matched and cell.strip()
+        ]
 
     def column(self, name: str) -> Column:
         if name not in self.columns:
@@ -109,10 +113,20 @@ class Table:
         if cell.casefold() in _MISSING:
             return np.nan
         text = cell
-        if "," in text or not text.isascii() or " " in text or "'" in text or self._decimal_marks != {"."}:
+        if (
+            "," in text
+            or not text.isascii()
+            or " " in text
+            or "'" in text
+            or self._decimal_marks != {"."}
+        ):
             text = self._with_point(_SPACED.sub("", text).replace("−", "-"))
         try:
-            number = float(text[:-1]) / 100 if text.endswith("%") else float(_TRUTH.get(text.casefold(), text))
+            number = (
+                float(text[:-1]) / 100
+                if text.endswith("%")
+                else float(_TRUTH.get(text.casefold(), text))
+            )
         except ValueError:
             number = np.nan
         if not np.isfinite(number) or "_" in text:
@@ -124,12 +138,18 @@ class Table:
         if len(marks) == 2:
             grouping, decimal = sorted(marks, key=text.rindex)
             whole, _, fraction = text.rpartition(decimal)
-            return f"{whole.replace(grouping, '')}.{fraction}" if _GROUPED[grouping].fullmatch(whole) else text
+            return (
+                f"{whole.replace(grouping, '')}.{fraction}"
+                if _GROUPED[grouping].fullmatch(whole)
+                else text
+            )
         if marks and _GROUPED[mark := marks[0]].fullmatch(text):
             if text.count(mark) > 1:
                 return text.replace(mark, "")
             usual = {"." if self.separator != ";" or mark == "." else ","}
-            if (self._decimal_marks or usual) != {mark} and (mark == "," or "." not in self._decimal_marks):
+            if (self._decimal_marks or usual) != {mark} and (
+                mark == "," or "." not in self._decimal_marks
+            ):
                 raise InputError(
                     f"{text!r} is ambiguous: is '{mark}' a decimal mark or a thousands separator?"
                     " Save the numbers without thousands separators, with one decimal mark"
@@ -156,20 +176,28 @@ def read_table(
     names = _Names(hoped_for, arrays)
     separator, header_line = _find_header(text, names, file)
     try:
-        records = list(itertools.islice(_records(text, separator, header_line), limits.TABLE_ROWS + 2))
+        records = list(
+            itertools.islice(_records(text, separator, header_line), limits.TABLE_ROWS + 2)
+        )
     except csv.Error as error:
-        raise InputError(f"cannot be read as a table: {error}; is a quote left open?", file=file) from None
+        raise InputError(
+            f"cannot be read as a table: {error}; is a quote left open?", file=file
+        ) from None
     (_, header), body = records[0], records[1:]
     if len(body) > limits.TABLE_ROWS:
         raise InputError(f"more than {limits.TABLE_ROWS:,} rows", file=file)
-    if body and all(len(row) == len(header) + 1 and row[0] == str(k + 1) for k, (_, row) in enumerate(body)):
+    if body and all(
+        len(row) == len(header) + 1 and row[0] == str(k + 1) for k, (_, row) in enumerate(body)
+    ):
         header = ["", *header]  # R's write.table gives its row numbers no heading
     columns: dict[str, list[Column]] = {}
     seen = set()
     for position, cell in enumerate(header):
         if found := names.match(cell):
             if found in seen:
-                raise InputError(f"two columns are named '{cell.strip()}'", f"line {header_line}", file)
+                raise InputError(
+                    f"two columns are named '{cell.strip()}'", f"line {header_line}", file
+                )
             seen.add(found)
             columns.setdefault(found[0], []).append(Column(position, found[1]))
     named = max(position for position, cell in enumerate(header) if cell.strip()) + 1
@@ -179,7 +207,9 @@ def read_table(
             hint = "; with decimal commas, separate the columns by semicolons" * (separator == ",")
             raise InputError(f"{len(row)} cells under {named} headings{hint}", f"line {line}", file)
         row += [""] * (len(header) - len(row))
-    return Table(file, separator, header, [row for _, row in body], [line for line, _ in body], columns)
+    return Table(
+        file, separator, header, [row for _, row in body], [line for line, _ in body], columns
+    )
 
 
 def _is_comment(row: list[str]) -> bool:
@@ -190,7 +220,12 @@ def _records(text: str, separator: str, first_line: int) -> Iterator[tuple[int, 
     lines = itertools.islice(io.StringIO(text, newline=None), first_line - 1, None)
     # A quote inside a comment must not open a cell.
     kept = ("\n" if k and line.startswith("# ") else line for k, line in enumerate(lines))
-    reader = csv.reader(kept, delimiter=separator, skipinitialspace=True, strict=separator != " " and '" ' not in text)
+    reader = csv.reader(
+        kept,
+        delimiter=separator,
+        skipinitialspace=True,
+        strict=separator != " " and '" ' not in text,
+    )
     for row in reader:
         if any(cell.strip() for cell in row):
             yield first_line - 1 + reader.line_num, row

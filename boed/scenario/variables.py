@@ -20,7 +20,9 @@ def numeric_array(value: Any) -> Array:
     if array.dtype.kind not in "iufb" or not np.isfinite(array).all() or not array.size:
         raise InputError(f"expected a finite number or an array of them, not {str(value)[:60]!r}")
     if array.size > limits.ARRAY_ELEMENTS or array.ndim > limits.ARRAY_DIMENSIONS:
-        raise InputError(f"past the limit of {limits.ARRAY_ELEMENTS:,} elements and {limits.ARRAY_DIMENSIONS} dimensions")
+        raise InputError(
+            f"past the limit of {limits.ARRAY_ELEMENTS:,} elements and {limits.ARRAY_DIMENSIONS} dimensions"
+        )
     return array.astype(float)
 
 
@@ -53,7 +55,9 @@ def _bound(end: Array, shape: Shape) -> Array:
     try:
         return np.broadcast_to(end, shape).copy()
     except ValueError:
-        raise InputError(f"bounds of shape {list(end.shape)} do not fit size {list(shape)}") from None
+        raise InputError(
+            f"bounds of shape {list(end.shape)} do not fit size {list(shape)}"
+        ) from None
 
 
 def _choice(name: str, shape: Shape, section: VariableSection) -> Variable:
@@ -69,4 +73,6 @@ def _choice(name: str, shape: Shape, section: VariableSection) -> Variable:
     if section.distinct and math.prod(shape) > len(choices):
         raise InputError(f"cannot pick {math.prod(shape)} distinct values from {len(choices)}")
     first, last = np.zeros(shape), np.full(shape, len(choices) - 1.0)
-    return Variable(name, shape, first, last, choices=choices, distinct=section.distinct, unit=section.unit)
+    return Variable(
+        name, shape, first, last, choices=choices, distinct=section.distinct, unit=section.unit
+    )
