@@ -39,9 +39,9 @@ def _measured(work: Callable[[], T]) -> tuple[T, float]:
     return result, max(peaks) / 1024
 
 
-def isolated(work: Callable[[], T]) -> tuple[T, float]:
+def isolated(work: Callable[[], T], env: dict[str, str] | None = None) -> tuple[T, float]:
     """Run in a new process; give the result, and the largest process's peak memory in MB."""
-    with loky.ProcessPoolExecutor(1) as executor:
+    with loky.ProcessPoolExecutor(1, env=env) as executor:
         return executor.submit(_measured, work).result()
 
 

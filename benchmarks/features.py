@@ -1,5 +1,6 @@
 """Time and memory of each feature, at a usual size and at ten times that or more."""
 
+import importlib
 import subprocess
 import sys
 import tempfile
@@ -15,10 +16,18 @@ import boed
 from benchmarks.common import ROOT, bundled, heading, isolated, row, selected, timed
 
 _FAMILIES = [
-    "normal(mu, 0.3)", "lognormal(log(mu), 0.2)", "student_t(4, mu, 0.3)", "laplace(mu, 0.3)", "gamma(20, scale=mu / 20)",
-    "poisson(5 * mu)", "negative_binomial(mean=5 * mu, dispersion=8)", "binomial(20, mu / (5 + mu))",
-    "beta(30 * mu / (5 + mu), 150 / (5 + mu))", "censored(normal(mu, 0.3), low=2)", "uniform(mu - 0.5, mu + 0.5)",
-]  # fmt: skip
+    "normal(mu, 0.3)",
+    "lognormal(log(mu), 0.2)",
+    "student_t(4, mu, 0.3)",
+    "laplace(mu, 0.3)",
+    "gamma(20, scale=mu / 20)",
+    "poisson(5 * mu)",
+    "negative_binomial(mean=5 * mu, dispersion=8)",
+    "binomial(20, mu / (5 + mu))",
+    "beta(30 * mu / (5 + mu), 150 / (5 + mu))",
+    "censored(normal(mu, 0.3), low=2)",
+    "uniform(mu - 0.5, mu + 0.5)",
+]
 
 
 def growth(readings: int = 12, **changes: Any) -> boed.Problem:
@@ -150,7 +159,7 @@ COMMANDS = {
 
 
 def _summary(case: Callable[[], boed.Ranking]) -> tuple[float, str, bool]:
-    boed.rank
+    importlib.import_module("boed.api")  # imports are timed with the commands
     result, seconds = timed(case)
     return seconds, result.best.plan.estimator, all(own.converged for own in result)
 

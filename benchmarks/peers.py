@@ -26,6 +26,11 @@ from boed.settings import Settings
 ERROR = 0.01
 HOURS = list(range(1, 16))
 
+# Keeping freed memory spares every contender page faults, which can halve Pyro's time.
+_isolated = partial(
+    isolated, env={"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**30)}
+)
+
 
 @dataclass(frozen=True)
 class Reached:
@@ -83,7 +88,8 @@ def _planned(
     return Reached(
         seconds,
         ERROR,
-        f"N={n_outer:.0f}, M={n_inner} in batches of {best}; error forecast, this run's was {value - truth:+.3f}",
+        f"N={n_outer:.0f}, M={n_inner} in batches of {best}; error forecast, this run's was"
+        f" {value - truth:+.3f}",
     )
 
 
@@ -208,10 +214,10 @@ def _pyro_pairs(n_outer: int, n_inner: int, repeats: int) -> float:
 def main(only: list[str], seeds: int = 0) -> None:
     if selected(["pairs"], only):
         heading("Whole estimate on 15 samples", "Nanoseconds a pair", "Peak MB", "Times slower")
-        own, memory = isolated(_own_pairs)
+        own, memory = _isolated(_own_pairs)
         row("boed pool, N = M = 4,096", own, round(memory), "")
         for shape in ((4096, 4096, 3), (16, 4096, 60), (128, 512, 60), (8, 16384, 60)):
-            peer, memory = isolated(partial(_pyro_pairs, *shape))
+            peer, memory = _isolated(partial(_pyro_pairs, *shape))
             row(
                 f"Pyro nmc_eig, N = {shape[0]:,}, M = {shape[1]:,}",
                 peer,
@@ -222,10 +228,10 @@ def main(only: list[str], seeds: int = 0) -> None:
     for name in selected(PROBLEMS, only):
         scenario, design, truth, case, peers = PROBLEMS[name]
         truth = truth or boed.estimate(boed.define(**scenario), design, tolerance=5e-4).eig
-        own, memory = isolated(partial(_boed, scenario, design, truth))
+        own, memory = _isolated(partial(_boed, scenario, design, truth))
         row(name, "boed", own.seconds, own.rmse, round(memory), "", own.setting)
         for peer in peers:
-            reached, memory = isolated(partial(peer, case, truth))
+            reached, memory = _isolated(partial(peer, case, truth))
             ratio = f"{'over ' * (reached.rmse > ERROR)}{reached.seconds / own.seconds:.3g}"
             row(
                 name,

@@ -89,7 +89,8 @@ def rank(problem: Problem, designs: Designs | None = None, **options: Any) -> Ra
             ]
         if not 0 < len(entries) <= limits.CANDIDATES:
             raise InputError(
-                f"ranking needs between 1 and {limits.CANDIDATES:,} designs: add [candidates], or search with `boed run`",
+                f"ranking needs between 1 and {limits.CANDIDATES:,} designs: add [candidates], or"
+                " search with `boed run`",
                 "candidates",
             )
         with Runner(problem, settings) as runner:
@@ -153,9 +154,15 @@ def compare(
             if runner.interrupted:
                 raise KeyboardInterrupt
     return Comparison(
-        title=problem.title, seconds=time.time() - start, provenance=_provenance(problem, settings),
-        design=reference.design, design_name=name, tolerance=tolerance, reference=reference, **vars(found),
-    )  # fmt: skip
+        title=problem.title,
+        seconds=time.time() - start,
+        provenance=_provenance(problem, settings),
+        design=reference.design,
+        design_name=name,
+        tolerance=tolerance,
+        reference=reference,
+        **vars(found),
+    )
 
 
 def study(**options: Any) -> Study:
@@ -164,9 +171,12 @@ def study(**options: Any) -> Study:
     with Runner(None, settings) as runner:
         series = run_study(runner, Seed(settings.seed).spawn("study"))
     return Study(
-        title="How nested Monte Carlo converges", seconds=time.time() - runner.start,
-        provenance=_provenance(None, settings), exact=ANALYTIC_VALUE, series=series,
-    )  # fmt: skip
+        title="How nested Monte Carlo converges",
+        seconds=time.time() - runner.start,
+        provenance=_provenance(None, settings),
+        exact=ANALYTIC_VALUE,
+        series=series,
+    )
 
 
 def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> Inspection:
@@ -263,12 +273,19 @@ def _ranked(
         on_bounds, binding = limits_reached(space, problem.read_design(designs[0].design))
         record = record.model_copy(update={"on_bounds": on_bounds, "binding": binding})
     result = Ranking(
-        title=problem.title, seconds=time.time() - runner.start, provenance=_provenance(problem, settings),
-        goal=problem.goal.description, tolerance=ranker.tolerance, partial=stopped or runner.interrupted,
-        designs=designs, variables=[_described(variable) for variable in problem.variables.values()],
-        readings=sum(bool(row.values) for row in problem.data.rows), nats_per_cost=problem.goal.nats_per_cost,
-        model_runs=runner.model_runs, search=record,
-    ).of(setup, settings)  # fmt: skip
+        title=problem.title,
+        seconds=time.time() - runner.start,
+        provenance=_provenance(problem, settings),
+        goal=problem.goal.description,
+        tolerance=ranker.tolerance,
+        partial=stopped or runner.interrupted,
+        designs=designs,
+        variables=[_described(variable) for variable in problem.variables.values()],
+        readings=sum(bool(row.values) for row in problem.data.rows),
+        nats_per_cost=problem.goal.nats_per_cost,
+        model_runs=runner.model_runs,
+        search=record,
+    ).of(setup, settings)
     if result.partial:
         raise Interrupted(result)
     return result
@@ -276,15 +293,12 @@ def _ranked(
 
 def _described(variable: Variable) -> VariableRecord:
     ranged = variable.choices is None
-    kind = (
-        "choice"
-        if not ranged
-        else "allocation"
-        if variable.total is not None
-        else "whole"
-        if variable.integer
-        else "real"
-    )
+    kinds: dict[Any, bool] = {
+        "choice": not ranged,
+        "allocation": variable.total is not None,
+        "whole": variable.integer,
+    }
+    kind: Any = next((name for name, fits in kinds.items() if fits), "real")
     low, high = (float(variable.low.min()), float(variable.high.max())) if ranged else (None, None)
     return VariableRecord(
         name=variable.name, unit=variable.unit, low=low, high=high, log=variable.log, kind=kind
@@ -301,6 +315,9 @@ def _versions() -> dict[str, str]:
 def _provenance(problem: Problem | None, settings: Settings) -> Provenance:
     source = problem.source if problem else Source()
     return Provenance(
-        file=source.file and Path(source.file).name, scenario=source.text, checksums=dict(source.checksums),
-        options=settings.model_dump(exclude_none=True), versions=_versions(),
-    )  # fmt: skip
+        file=source.file and Path(source.file).name,
+        scenario=source.text,
+        checksums=dict(source.checksums),
+        options=settings.model_dump(exclude_none=True),
+        versions=_versions(),
+    )

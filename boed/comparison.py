@@ -150,12 +150,17 @@ class Comparer:
         low, high = self.reference.bounds or (truth, truth)
         covers = [own[0] <= (high or math.inf) and own[1] >= low for own in intervals]
         return Rung(
-            n_outer=size.n_outer, n_inner=size.n_inner, repeats=len(values), eig=values.mean(),
-            bias=values.mean() - truth, spread=values.std(ddof=1), rmse=math.sqrt(np.square(values - truth).mean()),
+            n_outer=size.n_outer,
+            n_inner=size.n_inner,
+            repeats=len(values),
+            eig=values.mean(),
+            bias=values.mean() - truth,
+            spread=values.std(ddof=1),
+            rmse=math.sqrt(np.square(values - truth).mean()),
             coverage=None if summaries[0].sides == "neither" else float(np.mean(covers)),
             seconds=float(np.mean([summary.field("seconds").sum() for summary in summaries])),
             model_runs=round(np.mean([summary.field("model_runs").sum() for summary in summaries])),
-        )  # fmt: skip
+        )
 
     def _compared(self, estimator: Estimator, ladder: list[Rung]) -> Compared:
         # An error no larger than the reference's own says nothing about the rate.
@@ -172,10 +177,16 @@ class Comparer:
         if reached is None and rates[0] is not None and rates[0] < -0.1:
             seconds = last.seconds * (aim / last.rmse) ** (1 / rates[0])
         return Compared(
-            **last.model_dump(), name=estimator.name, summary=estimator.summary, direction=_DIRECTIONS[estimator.bias],
-            ladder=ladder, rate_in_seconds=rates[0], rate_in_runs=rates[1],
-            seconds_to_tolerance=seconds, extrapolated=reached is None,
-        )  # fmt: skip
+            **last.model_dump(),
+            name=estimator.name,
+            summary=estimator.summary,
+            direction=_DIRECTIONS[estimator.bias],
+            ladder=ladder,
+            rate_in_seconds=rates[0],
+            rate_in_runs=rates[1],
+            seconds_to_tolerance=seconds,
+            extrapolated=reached is None,
+        )
 
     def _inner_effect(self, estimator: Estimator) -> InnerEffect:
         experiment, found = self.experiment, {}
@@ -201,10 +212,16 @@ class Comparer:
         reached = [own for own in bounding if not own.extrapolated]
         if reached:
             best = min(reached, key=lambda own: own.seconds_to_tolerance or 0)
-            text = f"Use {best.name} here: of the estimators that bound their bias, it reaches {aim} soonest, in {best.seconds_to_tolerance:.2g} s of one core."
+            text = (
+                f"Use {best.name} here: of the estimators that bound their bias, it reaches {aim}"
+                f" soonest, in {best.seconds_to_tolerance:.2g} s of one core."
+            )
         else:
             best = min(bounding, key=lambda own: own.rmse)
-            text = f"No estimator that bounds its bias reached {aim} within this budget; {best.name} came nearest, at {best.rmse:.2g}."
+            text = (
+                f"No estimator that bounds its bias reached {aim} within this budget; {best.name}"
+                f" came nearest, at {best.rmse:.2g}."
+            )
         if self.reference.plan:
             text += f" For the reference, auto chose {self.reference.plan.estimator}."
         if not self.reference.converged:

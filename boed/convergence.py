@@ -47,26 +47,93 @@ def _trials(largest: int) -> list[_Trial]:
     twice = examples.TWICE_NESTED, examples.TWICE_NESTED_VALUE
     regimes, total = "One level of nesting", largest // 8
     return [
-        _Trial("fixed M", regimes, *analytic, lambda t: (int(t // 16), 16), ladder, 0,
-               "At a fixed M (here 16) the estimate converges to a wrong value.", PITFALLS),
-        _Trial("M proportional to N", regimes, *analytic, lambda t: allocate(t, [False], "equal"), ladder, -1 / 2,
-               "With M proportional to N the mean squared error is O(T^-1/2).", PITFALLS),
-        _Trial("N proportional to M^2", regimes, *analytic, lambda t: allocate(t, [False]), ladder, -2 / 3,
-               "For a smooth f, N proportional to M^2 gives O(T^-2/3).", NESTING),
-        _Trial("linear collapse", regimes, examples.LINEAR, examples.LINEAR_VALUE, lambda t: allocate(t, [True]),
-               [t / 4 for t in ladder], -1, "If f is linear the nest collapses to one expectation, with error O(1/T).", PITFALLS),
-        _Trial("split of a fixed budget", "The split of a fixed budget", *analytic, lambda m: (int(total // m), int(m)),
-               [4**k for k in range(1, 9) if 4**k <= total // 8], None,
-               "Too few inner draws leave bias, and too many leave noise: the error is O(1/N + 1/M^2).", NESTING, "inner draws"),
-        _Trial("two levels, equal sizes", "Two levels of nesting", *twice, lambda t: allocate(t, [False] * 2, "equal"), ladder, -1 / 3,
-               "Each level slows the rate: equal sizes are conjectured to give O(T^-1/3) at two levels.", PITFALLS),
-        _Trial("two levels, N proportional to M^2", "Two levels of nesting", *twice, lambda t: allocate(t, [False] * 2), ladder, -1 / 2,
-               "For smooth functions, an outer size that is the square of the others gives O(T^-1/2).", NESTING),
-        _Trial("bias against M", "The sign and size of the bias", *analytic, lambda m: (total // 256, int(m)),
-               [2**k for k in range(3, 9)], -2,
-               "No general nested scheme is unbiased. The log is concave, so this bias is negative, and it falls as 1/M.",
-               f"{PITFALLS}; the rate is from {NESTING}", "inner draws"),
-    ]  # fmt: skip
+        _Trial(
+            "fixed M",
+            regimes,
+            *analytic,
+            lambda t: (int(t // 16), 16),
+            ladder,
+            0,
+            "At a fixed M (here 16) the estimate converges to a wrong value.",
+            PITFALLS,
+        ),
+        _Trial(
+            "M proportional to N",
+            regimes,
+            *analytic,
+            lambda t: allocate(t, [False], "equal"),
+            ladder,
+            -1 / 2,
+            "With M proportional to N the mean squared error is O(T^-1/2).",
+            PITFALLS,
+        ),
+        _Trial(
+            "N proportional to M^2",
+            regimes,
+            *analytic,
+            lambda t: allocate(t, [False]),
+            ladder,
+            -2 / 3,
+            "For a smooth f, N proportional to M^2 gives O(T^-2/3).",
+            NESTING,
+        ),
+        _Trial(
+            "linear collapse",
+            regimes,
+            examples.LINEAR,
+            examples.LINEAR_VALUE,
+            lambda t: allocate(t, [True]),
+            [t / 4 for t in ladder],
+            -1,
+            "If f is linear the nest collapses to one expectation, with error O(1/T).",
+            PITFALLS,
+        ),
+        _Trial(
+            "split of a fixed budget",
+            "The split of a fixed budget",
+            *analytic,
+            lambda m: (int(total // m), int(m)),
+            [4**k for k in range(1, 9) if 4**k <= total // 8],
+            None,
+            "Too few inner draws leave bias, and too many leave noise: the error is O(1/N +"
+            " 1/M^2).",
+            NESTING,
+            "inner draws",
+        ),
+        _Trial(
+            "two levels, equal sizes",
+            "Two levels of nesting",
+            *twice,
+            lambda t: allocate(t, [False] * 2, "equal"),
+            ladder,
+            -1 / 3,
+            "Each level slows the rate: equal sizes are conjectured to give O(T^-1/3) at two"
+            " levels.",
+            PITFALLS,
+        ),
+        _Trial(
+            "two levels, N proportional to M^2",
+            "Two levels of nesting",
+            *twice,
+            lambda t: allocate(t, [False] * 2),
+            ladder,
+            -1 / 2,
+            "For smooth functions, an outer size that is the square of the others gives O(T^-1/2).",
+            NESTING,
+        ),
+        _Trial(
+            "bias against M",
+            "The sign and size of the bias",
+            *analytic,
+            lambda m: (total // 256, int(m)),
+            [2**k for k in range(3, 9)],
+            -2,
+            "No general nested scheme is unbiased. The log is concave, so this bias is negative,"
+            " and it falls as 1/M.",
+            f"{PITFALLS}; the rate is from {NESTING}",
+            "inner draws",
+        ),
+    ]
 
 
 def _repeat(task: tuple[Sequence[Level], tuple[int, ...], Seed]) -> NestedEstimate:
@@ -94,9 +161,16 @@ def _series(
         "biases": (means - exact).tolist(),
     }
     return Series.model_validate(
-        {"slope": fit.slope, "slope_se": fit.stderr, "exact": exact, "estimate": means[best],
-         "estimate_se": math.sqrt(variances[best] / counts[best]), **fields, **described}
-    )  # fmt: skip
+        {
+            "slope": fit.slope,
+            "slope_se": fit.stderr,
+            "exact": exact,
+            "estimate": means[best],
+            "estimate_se": math.sqrt(variances[best] / counts[best]),
+            **fields,
+            **described,
+        }
+    )
 
 
 def _run_trial(trial: _Trial, runner: Runner, seed: Seed) -> Series:
@@ -144,13 +218,30 @@ def _delay_discounting(runner: Runner, seed: Seed, largest: int) -> list[Series]
     summed = [Size(4**k, 4**k) for k in range(3, 8)]
     title = "EIG of delay discounting"
     return [
-        _series([s.n_outer * s.n_inner for s in nested], [measured(NMC, s, 64) for s in nested], exact,
-                name="delay discounting, nested", experiment=title, expected=-2 / 3,
-                claim="The EIG is such a nest: the expectation of the log of an expectation.", source=f"{PITFALLS}; the rate is from {NESTING}"),
-        _series([2 * s.n_inner for s in summed], [measured(ENUMERATE, s, 64) for s in summed], exact,
-                name="delay discounting, enumerated", experiment=title, expected=-1,
-                claim="Summing over finitely many outcomes restores O(1/T). The Sobol points used here do better still.", source=NESTING),
-    ]  # fmt: skip
+        _series(
+            [s.n_outer * s.n_inner for s in nested],
+            [measured(NMC, s, 64) for s in nested],
+            exact,
+            name="delay discounting, nested",
+            experiment=title,
+            expected=-2 / 3,
+            claim="The EIG is such a nest: the expectation of the log of an expectation.",
+            source=f"{PITFALLS}; the rate is from {NESTING}",
+        ),
+        _series(
+            [2 * s.n_inner for s in summed],
+            [measured(ENUMERATE, s, 64) for s in summed],
+            exact,
+            name="delay discounting, enumerated",
+            experiment=title,
+            expected=-1,
+            claim=(
+                "Summing over finitely many outcomes restores O(1/T). The Sobol points used here do"
+                " better still."
+            ),
+            source=NESTING,
+        ),
+    ]
 
 
 def run_study(runner: Runner, seed: Seed) -> list[Series]:

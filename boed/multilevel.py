@@ -33,7 +33,8 @@ def randomised_counts(n_outer: int, generator: np.random.Generator) -> list[tupl
 
     The variance is finite only if that of the corrections falls faster than the counts do.
     """
-    counts, count = [], n_outer
+    counts: list[tuple[int, float]] = []
+    count = n_outer
     while count := int(generator.binomial(count, THINNING)):
         counts.append((count, 1 / (n_outer * THINNING ** (len(counts) + 1))))
     return counts

@@ -131,7 +131,10 @@ class Ranker:
         if not any(standing.summary for standing in self.standings) and not self.runner.interrupted:
             failure = self.standings[0].failure
             if any(standing.pursuit for standing in self.standings):
-                failure = "the budget is too small for even a first estimate; raise --max-model-runs or --max-seconds"
+                failure = (
+                    "the budget is too small for even a first estimate; raise --max-model-runs or"
+                    " --max-seconds"
+                )
             raise InputError(failure)
         return self._estimates()
 
@@ -148,7 +151,9 @@ class Ranker:
             if s.pursuit and not s.pursuit.met(tolerance * s.tightening, s.multiplicity)
         ]
         allowance = self._allowance(len(open_))
-        requests = [(p, request) for p, *aim in open_ if (request := p.request(*aim, allowance))]
+        requests = [
+            (p, request) for p, aim, count in open_ if (request := p.request(aim, count, allowance))
+        ]
         # The tolerance follows the best EIG, so final runs wait until every pilot is in.
         return [pair for pair in requests if not pair[1].final] or requests
 
@@ -201,9 +206,9 @@ class Ranker:
 
         def order(standing: Standing) -> tuple[bool, float]:
             summary = standing.summary
-            return bool(standing.breaks), standing.penalty - summary.eig(
-                tolerance
-            ) if summary else math.inf
+            return bool(standing.breaks), (
+                standing.penalty - summary.eig(tolerance) if summary else math.inf
+            )
 
         return sorted(self.standings, key=order)
 
@@ -267,11 +272,21 @@ class Ranker:
             [f"infeasible, as it breaks: {'; '.join(standing.breaks)}"] if standing.breaks else []
         )
         blank = Estimate(
-            rank=rank, name=entry.name, origin=entry.origin, design=self.setup.problem.plain(entry.design),
-            eig=None, se=None, interval=(0, None), score=None, feasible=not standing.breaks,
-            tied_with_best=tied, converged=False, warnings=[*warnings, standing.failure],
-            cost=standing.cost, breaks=standing.breaks,
-        )  # fmt: skip
+            rank=rank,
+            name=entry.name,
+            origin=entry.origin,
+            design=self.setup.problem.plain(entry.design),
+            eig=None,
+            se=None,
+            interval=(0, None),
+            score=None,
+            feasible=not standing.breaks,
+            tied_with_best=tied,
+            converged=False,
+            warnings=[*warnings, standing.failure],
+            cost=standing.cost,
+            breaks=standing.breaks,
+        )
         if summary is None or pursuit is None:
             return blank
         found = diagnose(summary, tolerance, pursuit.automatic)
@@ -280,7 +295,8 @@ class Ranker:
         if not failures and (half_width > tolerance or summary is not pursuit.final):
             cause = "the run was stopped" if self.runner.interrupted else "the budget ran out"
             failures = [
-                f"{cause} at a half-width of {half_width:.2g} nats, with a tolerance of {tolerance:.2g}; {MORE_WORK}"
+                f"{cause} at a half-width of {half_width:.2g} nats, with a tolerance of"
+                f" {tolerance:.2g}; {MORE_WORK}"
             ]
         low, high = summary.interval(standing.multiplicity)
         difference = None
@@ -289,9 +305,12 @@ class Ranker:
             difference = Difference(value=value, interval=(finite(least), finite(most)))
         size = summary.size
         plan = Plan(
-            estimator=summary.estimator.name, reason=pursuit.reason, n_outer=size.n_outer * size.rounds,
-            n_inner=size.n_inner, replicates=len(summary.replicates),
-        )  # fmt: skip
+            estimator=summary.estimator.name,
+            reason=pursuit.reason,
+            n_outer=size.n_outer * size.rounds,
+            n_inner=size.n_inner,
+            replicates=len(summary.replicates),
+        )
         return blank.model_copy(
             update={
                 "eig": eig,

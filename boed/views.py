@@ -94,7 +94,10 @@ class Ranking(_View, RankingRecord):
         if runs_left is not None and runs_left < (
             _ANALYSIS_RUNS if setup.slow else 1000 * _ANALYSIS_RUNS
         ):
-            note = "The analyses of the best design are left out: --max-model-runs left too little for them."
+            note = (
+                "The analyses of the best design are left out: --max-model-runs left too little for"
+                " them."
+            )
             return self.model_copy(update={"analysis": Analysis(notes=[note])})
         limits = {
             "max_seconds": settings.max_seconds and _ANALYSIS_SECONDS,

@@ -119,11 +119,22 @@ def test_ambiguous_or_missing_arguments_show_the_usage(text):
 
 
 FAMILIES = [
-    "normal(5 + p * [1, 2], p)", "lognormal(p, p)", "halfnormal(p)", "gamma(3 * p, rate=p)", "beta(p, 2)", "bernoulli(p)",
-    "binomial([3, 9], p)", "poisson(20 * p)", "negative_binomial(mean=p, dispersion=2)", "categorical([p, 1 - p])",
-    "multinomial(7, [p / 2, p / 2, 1 - p])", "dirichlet([p, 1, 2])", "mvnormal([p, 2 * p], [[1, 0.5], [0.5, 1]])",
-    "censored(normal(p, p), low=0.2, high=0.9)", "truncated(normal(p, 1), low=0)",
-]  # fmt: skip
+    "normal(5 + p * [1, 2], p)",
+    "lognormal(p, p)",
+    "halfnormal(p)",
+    "gamma(3 * p, rate=p)",
+    "beta(p, 2)",
+    "bernoulli(p)",
+    "binomial([3, 9], p)",
+    "poisson(20 * p)",
+    "negative_binomial(mean=p, dispersion=2)",
+    "categorical([p, 1 - p])",
+    "multinomial(7, [p / 2, p / 2, 1 - p])",
+    "dirichlet([p, 1, 2])",
+    "mvnormal([p, 2 * p], [[1, 0.5], [0.5, 1]])",
+    "censored(normal(p, p), low=0.2, high=0.9)",
+    "truncated(normal(p, 1), low=0)",
+]
 
 
 @given(st.sampled_from(FAMILIES), st.integers(0, 99), st.sampled_from([None, summarised, stacked]))

@@ -21,7 +21,10 @@ BLOCK = re.compile(r"```(toml|python|csv)(?: title=(\S+))?\n(.*?)```", re.DOTALL
 def test_the_examples_run(page, tmp_path, monkeypatch):
     """A block with a title is a file, which later blocks may use."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(boed.estimators, "ESTIMATORS", dict(boed.estimators.ESTIMATORS))
+    monkeypatch.setitem(
+        boed.estimators.ESTIMATORS, "batch", None
+    )  # so that it is removed afterwards
+    del boed.estimators.ESTIMATORS["batch"]
     for name in ("pharmacokinetics", "psychometric", "nonlinear"):
         copy_example(name, tmp_path)
     blocks, names = BLOCK.findall(page.read_text("utf-8")), {}

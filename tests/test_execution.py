@@ -120,7 +120,10 @@ def test_a_crashing_plugin_gives_a_message_and_loses_nothing(slow, crash):
 
 
 def test_a_lost_worker_is_replaced(slow):
-    once = "slope * x if abs(slope) < 3.5 or os.path.exists('died') else (open('died', 'w').close(), os._exit(1))"
+    once = (
+        "slope * x if abs(slope) < 3.5 or os.path.exists('died') else (open('died', 'w').close(),"
+        " os._exit(1))"
+    )
     written(slow, own_py=SIMULATOR.replace("slope * x", once))
     assert ranked(slow, "--workers", "2")[0]["converged"]
     assert (slow / "died").exists()

@@ -145,9 +145,18 @@ def test_a_target_never_gains_more_than_everything(times, target):
 
 @pytest.mark.parametrize(
     "reading",
-    ["normal(p, p)", "lognormal(p, p)", "poisson(p)", "gamma(2, rate=p)", "categorical([p / 2, p / 2, 1 - p])", "uniform(0, p)",
-     "negative_binomial(mean=p, dispersion=2)", "laplace(p, 0.3)", "censored(normal(p, 0.3), low=0.5)"],
-)  # fmt: skip
+    [
+        "normal(p, p)",
+        "lognormal(p, p)",
+        "poisson(p)",
+        "gamma(2, rate=p)",
+        "categorical([p / 2, p / 2, 1 - p])",
+        "uniform(0, p)",
+        "negative_binomial(mean=p, dispersion=2)",
+        "laplace(p, 0.3)",
+        "censored(normal(p, 0.3), low=0.5)",
+    ],
+)
 def test_repeats_are_worth_their_separate_readings(reading):
     prior = {"p": "beta(3, 3)"}
     repeated = line(

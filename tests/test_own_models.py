@@ -189,9 +189,12 @@ def test_draws_keep_their_weights_bounds_skew_modes_and_discrete_columns():
     generator, count = np.random.default_rng(1), 4000
     kind = generator.integers(2, size=count)
     columns = {
-        "kind": kind, "weight": 1 + 2 * kind, "skewed": generator.lognormal(kind, 1), "flat": generator.uniform(2, 5, count),
+        "kind": kind,
+        "weight": 1 + 2 * kind,
+        "skewed": generator.lognormal(kind, 1),
+        "flat": generator.uniform(2, 5, count),
         "twin": generator.normal(generator.choice([-3, 3], count)),
-    }  # fmt: skip
+    }
     own = experiment(
         line(
             parameters={},

@@ -36,8 +36,11 @@ def test_infeasible_designs_come_last_with_what_they_break():
         problem, {"undefined": {"x": -1}, "beyond": {"x": 5}, "over": {"x": 3.5}, "fine": {"x": 1}}
     )
     assert [(own.name, own.breaks) for own in result] == [
-        ("fine", []), ("beyond", ["x must be at most 4", "x <= 3"]), ("over", ["x <= 3"]), ("undefined", ["x must be at least 0"]),
-    ]  # fmt: skip
+        ("fine", []),
+        ("beyond", ["x must be at most 4", "x <= 3"]),
+        ("over", ["x <= 3"]),
+        ("undefined", ["x must be at least 0"]),
+    ]
     assert [own.tied_with_best for own in result] == [True, False, False, False]
     assert result[-1].eig is None
 

@@ -97,7 +97,8 @@ def test_the_page_works_offline_at_desktop_and_phone_width(tmp_path):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate(
-            "document.images.length > 5 && [...document.images].every(image => image.naturalWidth > 0)"
+            "document.images.length > 5 && [...document.images].every(image => image.naturalWidth"
+            " > 0)"
         )
         assert page.locator("h2").first.inner_text().startswith("Run")
         assert [url for url in requests if not url.startswith(("file:", "data:"))] == []

@@ -20,7 +20,11 @@ from boed.scenario.schema import Scenario
         ("normal(0, 1)", "gaussian(0, 1)", ["parameters.slope", "unknown distribution"]),
         ("normal(0, 1)", "normal(x, 1)", ["parameters.slope", "design variable 'x'"]),
         ("x, 1)", "x, slope)", ["observations.y", "sd must be positive", "slope = -"]),
-        ('"normal(slope * x, 1)"', '"normal(mu, 1)"\n[model]\nmu = "2 * root"\nroot = "sqrt(slope) * x"', ["model.root", "NaN", "slope = -", "x = "]),
+        (
+            '"normal(slope * x, 1)"',
+            '"normal(mu, 1)"\n[model]\nmu = "2 * root"\nroot = "sqrt(slope) * x"',
+            ["model.root", "NaN", "slope = -", "x = "],
+        ),
         ("[design]", '[model]\na = "b"\nb = "a"\n[design]', ["model.", "cycle"]),
         ("slope * x", "[1, 2] * slope * [x, x, x]", ["observations.y", "[2] and [3]"]),
         ("{ x = 1 }", "{ x = [1, 2] }", ["candidates.near.x", "single value"]),
@@ -28,16 +32,40 @@ from boed.scenario.schema import Scenario
         ("low = 0", "low = 5", ["design.x", "low cannot exceed high"]),
         ("low = 0", "low = 0,5", ["not valid TOML", "line 6"]),
         ("[design]", "[constants]\nslope = 2\n[design]", ["already defined"]),
-        ("[design]", '[goal]\ntargets = ["slopes"]\n[design]', ["goal.targets", "did you mean 'slope'"]),
-        ("[design]", '[goal]\nconstraints = ["slope < x"]\n[design]', ["goal.constraints[0]", "parameter 'slope'"]),
+        (
+            "[design]",
+            '[goal]\ntargets = ["slopes"]\n[design]',
+            ["goal.targets", "did you mean 'slope'"],
+        ),
+        (
+            "[design]",
+            '[goal]\nconstraints = ["slope < x"]\n[design]',
+            ["goal.constraints[0]", "parameter 'slope'"],
+        ),
         ("[design]", '[goal]\nconstraints = ["x + 1"]\n[design]', ["must be a comparison"]),
-        ('"normal(slope * x, 1)"', '{ distribution = "normal(slope, 1)", repeats = "x / 2" }', ["observations.y.repeats", "whole"]),
-        ('"normal(0, 1)"', '{ prior = "normal(0, 1)", size = 100000 }', ["parameters.slope", "2,000"]),
-        ("[design]", "[constants]\nc = " + "[" * 5000 + "]" * 5000 + "\n[design]", ["nests too deeply"]),
-        ("[design]", '[variants.wide]\nslop = "normal(0, 2)"\n[design]', ["variants.wide", "did you mean 'slope'"]),
+        (
+            '"normal(slope * x, 1)"',
+            '{ distribution = "normal(slope, 1)", repeats = "x / 2" }',
+            ["observations.y.repeats", "whole"],
+        ),
+        (
+            '"normal(0, 1)"',
+            '{ prior = "normal(0, 1)", size = 100000 }',
+            ["parameters.slope", "2,000"],
+        ),
+        (
+            "[design]",
+            "[constants]\nc = " + "[" * 5000 + "]" * 5000 + "\n[design]",
+            ["nests too deeply"],
+        ),
+        (
+            "[design]",
+            '[variants.wide]\nslop = "normal(0, 2)"\n[design]',
+            ["variants.wide", "did you mean 'slope'"],
+        ),
     ],
     ids=lambda value: str(value)[:25],
-)  # fmt: skip
+)
 def test_bad_input_names_the_file_the_key_and_the_cause(tmp_path, old, new, parts):
     path = written(tmp_path, bad_toml=LINE.replace(old, new))
     with pytest.raises(boed.InputError) as caught:
@@ -75,13 +103,58 @@ def test_the_published_schema_is_the_models_own():
 
 
 PLACES = [
-    ("title",), ("constants", "c"), ("parameters", "slope"), ("parameters", "w", "size"), ("design", "x"), ("design", "x", "low"),
-    ("design", "x", "size"), ("design", "x", "step"), ("design", "x", "total"), ("design", "x", "min_gap"), ("design", "k", "choices"), ("model", "mu"), ("observations", "y", "repeats"),
-    ("observations", "y", "distribution"), ("goal", "targets"), ("goal", "predict"), ("goal", "cost"), ("goal", "constraints"),
-    ("candidates", "one", "x"), ("candidates", "one", "k"), ("ode",), ("functions", "f"), ("prior", "draws"), ("variants", "v"),
-]  # fmt: skip
-TEXTS = ["", "x", "k", "w", "w[5]", "w[0]", "w[2:]", "mu", "y", "slope", "x < 1", "k == 1", "[]", "'a'", "normal(w, c)", "poisson(w)", "normal(0, [1, 2, 3])", "categorical(slope)",
-         "dirichlet(1)", "mvnormal(w, 1)", "multinomial(2, 0.5)", "truncated(normal(0, 1), low=2, high=1)", "binomial(1e300, 0.5)", "a.py:f", "normal(w[2:], 1)"]  # fmt: skip
+    ("title",),
+    ("constants", "c"),
+    ("parameters", "slope"),
+    ("parameters", "w", "size"),
+    ("design", "x"),
+    ("design", "x", "low"),
+    ("design", "x", "size"),
+    ("design", "x", "step"),
+    ("design", "x", "total"),
+    ("design", "x", "min_gap"),
+    ("design", "k", "choices"),
+    ("model", "mu"),
+    ("observations", "y", "repeats"),
+    ("observations", "y", "distribution"),
+    ("goal", "targets"),
+    ("goal", "predict"),
+    ("goal", "cost"),
+    ("goal", "constraints"),
+    ("candidates", "one", "x"),
+    ("candidates", "one", "k"),
+    ("ode",),
+    ("functions", "f"),
+    ("prior", "draws"),
+    ("variants", "v"),
+]
+TEXTS = [
+    "",
+    "x",
+    "k",
+    "w",
+    "w[5]",
+    "w[0]",
+    "w[2:]",
+    "mu",
+    "y",
+    "slope",
+    "x < 1",
+    "k == 1",
+    "[]",
+    "'a'",
+    "normal(w, c)",
+    "poisson(w)",
+    "normal(0, [1, 2, 3])",
+    "categorical(slope)",
+    "dirichlet(1)",
+    "mvnormal(w, 1)",
+    "multinomial(2, 0.5)",
+    "truncated(normal(0, 1), low=2, high=1)",
+    "binomial(1e300, 0.5)",
+    "a.py:f",
+    "normal(w[2:], 1)",
+]
 LEAVES = st.sampled_from(
     [*TEXTS, 0, 1, -1, 2, 0.5, 10**30, 1e308, float("nan"), float("inf"), True]
 )

@@ -65,9 +65,12 @@ def _posteriors(experiment: Experiment, best: Estimate, seed: Seed) -> tuple[Out
         outer = experiment.outer(seed, 2 ** int(np.log2(count)), widen=False)
         integrand = Integrand(experiment, outcome=True, goal=False)
         level = 2 if best.plan.n_inner > 128 else 1
-        return outer, fitted_rivals(
-            integrand, outer, level, _POSTERIOR_DRAWS, seed.spawn("inner"), _POSTERIOR_DRAWS
-        )[0]
+        return (
+            outer,
+            fitted_rivals(
+                integrand, outer, level, _POSTERIOR_DRAWS, seed.spawn("inner"), _POSTERIOR_DRAWS
+            )[0],
+        )
     members = 512 if slow else int(np.clip(8 * best.plan.n_inner, 4096, 2**15))
     pools = Pools(experiment, Size(256, members), seed)
     outer = pools.outer(widen_noise=False)
@@ -109,9 +112,13 @@ def what_is_learned(experiment: Experiment, best: Estimate, seed: Seed) -> dict[
         )
         learned.append(
             Learned(
-                name=name, unit=unit, before=(low, high), median=median,
+                name=name,
+                unit=unit,
+                before=(low, high),
+                median=median,
                 after=(median + offsets[0], median + offsets[1]),
-                width=weights @ (highs - lows), width_spread=(narrow, wide),
+                width=weights @ (highs - lows),
+                width_spread=(narrow, wide),
             )
-        )  # fmt: skip
+        )
     return {"learned": learned, "identified": identified}

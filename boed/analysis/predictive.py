@@ -88,13 +88,15 @@ def simulated_data(experiment: Experiment, seed: Seed) -> list[Simulated]:
     draws = belief_draws(
         experiment,
         seed,
-        64
-        if slow
-        else 256
-        if experiment.cost_per_run > 5e3 or experiment.readings > 2000
-        else 1024,
+        (
+            64
+            if slow
+            else 256
+            if experiment.cost_per_run > 5e3 or experiment.readings > 2000
+            else 1024
+        ),
     )
-    panels = {}
+    panels: dict[str, tuple[str | None, Array, Array]] = {}
     for name, values in single_readings(experiment, experiment.design, draws, seed, True).items():
         values = values.reshape(-1, values.shape[-1])[:60]
         panels[name] = None, np.arange(len(values)), values

@@ -38,8 +38,12 @@ def under_variants(
         )
         variants.append(
             Variant(
-                name=name, best=ranked[0].name, survives=own.feasible and (own.tied_with_best or slight),
-                eig=own.eig, loss=own.difference, converged=own.converged,
+                name=name,
+                best=ranked[0].name,
+                survives=own.feasible and (own.tied_with_best or slight),
+                eig=own.eig,
+                loss=own.difference,
+                converged=own.converged,
             )
-        )  # fmt: skip
+        )
     return variants

@@ -158,7 +158,7 @@ class Slack:
 
     def _slice(self, k: int, values: Array, changes: Array) -> Slice:
         variable, chosen = self.space.owner[k], self.space.point(self.design)[k]
-        shared = {
+        shared: dict[str, Any] = {
             "name": self.space.labels[k],
             "variable": variable.name,
             "changes": list(map(finite, changes)),
@@ -199,9 +199,10 @@ class Slack:
         return Surface(
             names=(space.labels[first], space.labels[second]),
             variables=(space.owner[first].name, space.owner[second].name),
-            x=x.tolist(), y=y.tolist(),
+            x=x.tolist(),
+            y=y.tolist(),
             changes=[list(map(finite, row)) for row in changes.reshape(len(y), len(x))],
-        )  # fmt: skip
+        )
 
     def compromises(self) -> dict[str, Any]:
         changed = self._roundings() | self._drops()
@@ -278,6 +279,7 @@ def _rounded(variable: Variable, value: Array, coarse: bool) -> tuple[Array, str
     step = max(nice * power for nice in (1, 2.5, 5) if nice * power <= wanted * (1 + 1e-9))
     low = np.asarray(step * np.ceil(variable.low / step - 1e-9))
     grid = dataclasses.replace(variable, step=step, low=low, high=np.maximum(variable.high, low))
-    return np.asarray(
-        conform(grid, value, np.zeros(value.shape, bool))
-    ), f"the nearest {step:g} {variable.unit}".strip()
+    return (
+        np.asarray(conform(grid, value, np.zeros(value.shape, bool))),
+        f"the nearest {step:g} {variable.unit}".strip(),
+    )

@@ -63,9 +63,17 @@ def _quiet_stdout() -> Iterator[None]:
 
 
 def _compute(
-    command: str, out: Path | None, no_report: bool, json: bool, scenario: Path | None = None,
-    candidates: Path | None = None, data: Path | None = None, resume: bool = False, unit: str = "nats", **options: Any,
-) -> int:  # fmt: skip
+    command: str,
+    out: Path | None,
+    no_report: bool,
+    json: bool,
+    scenario: Path | None = None,
+    candidates: Path | None = None,
+    data: Path | None = None,
+    resume: bool = False,
+    unit: str = "nats",
+    **options: Any,
+) -> int:
     stopped = False
     with _quiet_stdout(), progress_bars() as progress:
         Settings.of(**{name: value for name, value in options.items() if name != "design"})

@@ -42,7 +42,10 @@ Estimator = Annotated[
     str,
     Option(
         metavar="NAME",
-        help="auto, nmc, pce, pool, adaptive, laplace, mlmc, mlmc_randomised, variational or enumerate.",
+        help=(
+            "auto, nmc, pce, pool, adaptive, laplace, mlmc, mlmc_randomised, variational or"
+            " enumerate."
+        ),
     ),
 ]
 Candidates = Annotated[Path | None, Option(metavar="FILE", help="A table of more named designs.")]
@@ -69,45 +72,93 @@ def _carry_out(command: str, **arguments: object) -> None:
 
 @app.command()
 def run(
-    scenario: Scenario, out: Out = None, seed: Seed = 0, tolerance: Tolerance = None,
-    max_seconds: Seconds = None, max_model_runs: Runs = None, effort: Effort = 1.0, estimator: Estimator = "auto",
-    search: Annotated[str, Option(metavar="METHOD", help="auto, or one alone: bayes, exchange, grid or random.")] = "auto",
-    evaluations: Annotated[int | None, Option(metavar="N", help="The most evaluations that the search may make.")] = None,
-    candidates: Candidates = None, data: Data = None, workers: Workers = None, scheduler: Scheduler = None,
-    resume: Resume = False, unit: Unit = UnitName.nats, no_report: NoReport = False, json: Json = False,
-) -> None:  # fmt: skip
+    scenario: Scenario,
+    out: Out = None,
+    seed: Seed = 0,
+    tolerance: Tolerance = None,
+    max_seconds: Seconds = None,
+    max_model_runs: Runs = None,
+    effort: Effort = 1.0,
+    estimator: Estimator = "auto",
+    search: Annotated[
+        str, Option(metavar="METHOD", help="auto, or one alone: bayes, exchange, grid or random.")
+    ] = "auto",
+    evaluations: Annotated[
+        int | None, Option(metavar="N", help="The most evaluations that the search may make.")
+    ] = None,
+    candidates: Candidates = None,
+    data: Data = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    resume: Resume = False,
+    unit: Unit = UnitName.nats,
+    no_report: NoReport = False,
+    json: Json = False,
+) -> None:
     """Search for the best design, rank it with the candidates, and write a report."""
     _carry_out("run", **locals())
 
 
 @app.command()
 def rank(
-    scenario: Scenario, out: Out = None, seed: Seed = 0, tolerance: Tolerance = None,
-    max_seconds: Seconds = None, max_model_runs: Runs = None, effort: Effort = 1.0, estimator: Estimator = "auto",
-    candidates: Candidates = None, data: Data = None, workers: Workers = None, scheduler: Scheduler = None,
-    resume: Resume = False, unit: Unit = UnitName.nats, no_report: NoReport = False, json: Json = False,
-) -> None:  # fmt: skip
+    scenario: Scenario,
+    out: Out = None,
+    seed: Seed = 0,
+    tolerance: Tolerance = None,
+    max_seconds: Seconds = None,
+    max_model_runs: Runs = None,
+    effort: Effort = 1.0,
+    estimator: Estimator = "auto",
+    candidates: Candidates = None,
+    data: Data = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    resume: Resume = False,
+    unit: Unit = UnitName.nats,
+    no_report: NoReport = False,
+    json: Json = False,
+) -> None:
     """Rank the candidates only, and write a report."""
     _carry_out("rank", **locals())
 
 
 @app.command()
 def compare(
-    scenario: Scenario, design: Design = None, out: Out = None, seed: Seed = 0, tolerance: Tolerance = None,
-    max_seconds: Seconds = None, max_model_runs: Runs = None, effort: Effort = 1.0,
-    estimator: Annotated[str, Option(metavar="NAME", help="Compare this estimator alone with the reference.")] = "auto",
-    candidates: Candidates = None, data: Data = None, workers: Workers = None, scheduler: Scheduler = None,
-    resume: Resume = False, unit: Unit = UnitName.nats, no_report: NoReport = False, json: Json = False,
-) -> None:  # fmt: skip
+    scenario: Scenario,
+    design: Design = None,
+    out: Out = None,
+    seed: Seed = 0,
+    tolerance: Tolerance = None,
+    max_seconds: Seconds = None,
+    max_model_runs: Runs = None,
+    effort: Effort = 1.0,
+    estimator: Annotated[
+        str, Option(metavar="NAME", help="Compare this estimator alone with the reference.")
+    ] = "auto",
+    candidates: Candidates = None,
+    data: Data = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    resume: Resume = False,
+    unit: Unit = UnitName.nats,
+    no_report: NoReport = False,
+    json: Json = False,
+) -> None:
     """Compare the EIG estimators on one design, and write a report."""
     _carry_out("compare", **locals())
 
 
 @app.command()
 def study(
-    out: Out = None, seed: Seed = 0, max_seconds: Seconds = None, effort: Effort = 1.0, workers: Workers = None,
-    scheduler: Scheduler = None, no_report: NoReport = False, json: Json = False,
-) -> None:  # fmt: skip
+    out: Out = None,
+    seed: Seed = 0,
+    max_seconds: Seconds = None,
+    effort: Effort = 1.0,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
+    no_report: NoReport = False,
+    json: Json = False,
+) -> None:
     """Reproduce the nested Monte Carlo papers' experiments, and write a report."""
     _carry_out("study", **locals())
 

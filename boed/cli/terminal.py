@@ -66,7 +66,8 @@ def show_result(result: Stored, unit: Unit) -> None:
     if isinstance(result, ComparisonRecord):
         reference = result.reference
         say(
-            f"Reference: {unit.number(reference.eig, reference.se)} {unit.name} ({unit.interval(reference.interval, reference.se)})."
+            f"Reference: {unit.number(reference.eig, reference.se)} {unit.name}"
+            f" ({unit.interval(reference.interval, reference.se)})."
         )
         for skipped in result.skipped:
             say(f"{skipped.name} does not apply: {skipped.reason}.")

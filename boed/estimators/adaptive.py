@@ -54,8 +54,19 @@ def terms(
 
 
 ADAPTIVE = Estimator(
-    "adaptive", terms, "bracketed", summary="importance sampling fitted to each outcome",
-    runs=lambda experiment, size: (2 - experiment.targets.everything) * (40 + 8 * experiment.model.dimension) * size.n_outer * 2 ** top_level(size),
+    "adaptive",
+    terms,
+    "bracketed",
+    summary="importance sampling fitted to each outcome",
+    runs=lambda experiment, size: (
+        (2 - experiment.targets.everything)
+        * (40 + 8 * experiment.model.dimension)
+        * size.n_outer
+        * 2 ** top_level(size)
+    ),
     overhead=lambda experiment, size: 1.5e6 * 2 ** top_level(size),
-    first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)), inner_step=GROWTH, growth=(4, 1), most_inner=FIRST_DRAWS * GROWTH**5,
-)  # fmt: skip
+    first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)),
+    inner_step=GROWTH,
+    growth=(4, 1),
+    most_inner=FIRST_DRAWS * GROWTH**5,
+)

@@ -43,6 +43,9 @@ def starting(quick: Size, slow: Size) -> Callable[[Experiment], Size]:
     return lambda experiment: slow if experiment.setup.slow else quick
 
 
+_SMALL = starting(Size(64, 64), Size(8, 8))
+
+
 @dataclass(frozen=True, eq=False)
 class Estimator:
     """A way to make one independent replicate; intervals and plans are built on top of that.
@@ -60,7 +63,7 @@ class Estimator:
     obstacle: Callable[[Experiment], str | None] = needs_density
     runs: Callable[[Experiment, Size], float] = lambda experiment, size: size.n_outer * size.n_inner
     overhead: Callable[[Experiment, Size], float] = lambda experiment, size: 1e6
-    first: Callable[[Experiment], Size] = starting(Size(64, 64), Size(8, 8))
+    first: Callable[[Experiment], Size] = _SMALL
     inner_step: int = 2
     growth: tuple[int, int] = (4, 2)  # of n_outer and n_inner, from rung to rung of `compare`
     most_inner: int = 2**20

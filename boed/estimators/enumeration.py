@@ -91,7 +91,14 @@ def runs(experiment: Experiment, size: Size) -> float:
 
 
 ENUMERATE = Estimator(
-    "enumerate", terms, "bracketed", summary="a sum over every possible outcome",
-    obstacle=obstacle, runs=runs, first=starting(Size(256, 256), Size(64, 64)),
-    most_outer=lambda experiment, n_inner: n_inner, growth=(4, 4), quick_terms=partial(terms, both=False),
-)  # fmt: skip
+    "enumerate",
+    terms,
+    "bracketed",
+    summary="a sum over every possible outcome",
+    obstacle=obstacle,
+    runs=runs,
+    first=starting(Size(256, 256), Size(64, 64)),
+    most_outer=lambda experiment, n_inner: n_inner,
+    growth=(4, 4),
+    quick_terms=partial(terms, both=False),
+)

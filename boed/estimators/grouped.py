@@ -86,6 +86,12 @@ def _runs(experiment: Experiment, size: Size) -> float:
 
 
 GROUPED: Estimator = dataclasses.replace(
-    adaptive.ADAPTIVE, name="grouped", terms=terms, summary="importance sampling for each group of readings",
-    obstacle=obstacle, runs=_runs, first=lambda experiment: Size(32, FIRST_DRAWS), most_inner=FIRST_DRAWS * GROWTH**4,
-)  # fmt: skip
+    adaptive.ADAPTIVE,
+    name="grouped",
+    terms=terms,
+    summary="importance sampling for each group of readings",
+    obstacle=obstacle,
+    runs=_runs,
+    first=lambda experiment: Size(32, FIRST_DRAWS),
+    most_inner=FIRST_DRAWS * GROWTH**4,
+)

@@ -39,7 +39,14 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 
 
 LAPLACE = Estimator(
-    "laplace", terms, "either", "neither", "a Gaussian approximation to each posterior",
-    obstacle=obstacle, runs=lambda experiment, size: size.n_outer * (2 * experiment.model.dimension + 3),
-    first=starting(Size(64, 1), Size(8, 1)), inner_step=1, growth=(4, 1),
-)  # fmt: skip
+    "laplace",
+    terms,
+    "either",
+    "neither",
+    "a Gaussian approximation to each posterior",
+    obstacle=obstacle,
+    runs=lambda experiment, size: size.n_outer * (2 * experiment.model.dimension + 3),
+    first=starting(Size(64, 1), Size(8, 1)),
+    inner_step=1,
+    growth=(4, 1),
+)

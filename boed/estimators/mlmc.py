@@ -82,15 +82,28 @@ def _variance_obstacle(experiment: Experiment) -> str | None:
         _, known, marginal = nested_bounds(experiment, Size(256, _RANDOMISED_FIRST), Seed(0))
         bounds = known - marginal
         if not (bounds.upper - bounds.lower).mean() < 0.1:
-            return "the experiment is too informative for prior draws, so the variance is likely infinite"
+            return (
+                "the experiment is too informative for prior draws, so the variance is likely"
+                " infinite"
+            )
     return needs_density(experiment)
 
 
 MLMC = Estimator(
-    "mlmc", terms, "bracketed", summary="antithetic multilevel Monte Carlo",
-    runs=_runs, first=starting(Size(128, 64), Size(8, _FIRST)),
-)  # fmt: skip
+    "mlmc",
+    terms,
+    "bracketed",
+    summary="antithetic multilevel Monte Carlo",
+    runs=_runs,
+    first=starting(Size(128, 64), Size(8, _FIRST)),
+)
 MLMC_RANDOMISED = Estimator(
-    "mlmc_randomised", randomised_terms, "none", summary="multilevel with random truncation",
-    obstacle=_variance_obstacle, first=starting(Size(64, _RANDOMISED_FIRST), Size(4, _FIRST)), inner_step=1, growth=(4, 1),
-)  # fmt: skip
+    "mlmc_randomised",
+    randomised_terms,
+    "none",
+    summary="multilevel with random truncation",
+    obstacle=_variance_obstacle,
+    first=starting(Size(64, _RANDOMISED_FIRST), Size(4, _FIRST)),
+    inner_step=1,
+    growth=(4, 1),
+)

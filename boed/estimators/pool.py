@@ -5,6 +5,7 @@ bound, and on the second an upper one; the gap falls at least as 1/M once M exce
 It costs N + 2M model runs, and N x M pairs in a matrix product.
 """
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
@@ -57,7 +58,7 @@ class Pools:
         fresh = scan(self.experiment, self.fresh, given) if both and not self.exact else own
         return Bounds(fresh.log_evidence, own.log_evidence), own.mean_log_likelihood
 
-    def conditional(self, outer: Outer, outcomes: list[Given]) -> Bounds:
+    def conditional(self, outer: Outer, outcomes: Sequence[Given]) -> Bounds:
         """Bounds on log p(outcome | goal), as `(outcomes, n_outer)`."""
         experiment = self.experiment
         if not experiment.targets.separable:
@@ -126,7 +127,14 @@ def most_outer(experiment: Experiment, n_inner: int) -> int:
 
 
 POOL = Estimator(
-    "pool", terms, "bracketed", summary="two shared pools of Sobol draws",
-    runs=runs, overhead=overhead, first=starting(Size(128, 512), Size(128, 64)), most_outer=most_outer, growth=(2, 2),
+    "pool",
+    terms,
+    "bracketed",
+    summary="two shared pools of Sobol draws",
+    runs=runs,
+    overhead=overhead,
+    first=starting(Size(128, 512), Size(128, 64)),
+    most_outer=most_outer,
+    growth=(2, 2),
     quick_terms=partial(terms, both=False),
-)  # fmt: skip
+)

@@ -71,9 +71,10 @@ def _regressed(features: Array, goal: Array) -> tuple[Array, float]:
         known.T @ known + 1e-8 * np.eye(known.shape[1]), known.T @ goal
     )
     residuals = (goal - fitted[:count]) / max(1 - known.shape[1] / count, 1e-3)
-    return fitted, np.linalg.slogdet(
-        residuals.T @ residuals / count + 1e-14 * np.eye(goal.shape[1])
-    )[1]
+    return (
+        fitted,
+        np.linalg.slogdet(residuals.T @ residuals / count + 1e-14 * np.eye(goal.shape[1]))[1],
+    )
 
 
 def summaries_of(readings: list[Array], goal: Array) -> Array:

@@ -130,8 +130,15 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 
 
 VARIATIONAL = Estimator(
-    "variational", terms, "bracketed", summary="a fitted posterior and a fitted marginal",
-    obstacle=lambda experiment: None, runs=lambda experiment, size: size.n_outer + size.n_inner,
+    "variational",
+    terms,
+    "bracketed",
+    summary="a fitted posterior and a fitted marginal",
+    obstacle=lambda experiment: None,
+    runs=lambda experiment, size: size.n_outer + size.n_inner,
     overhead=_overhead,
-    first=starting(Size(256, 512), Size(32, 128)), inner_step=4, growth=(2, 2), most_inner=8192,
-)  # fmt: skip
+    first=starting(Size(256, 512), Size(32, 128)),
+    inner_step=4,
+    growth=(2, 2),
+    most_inner=8192,
+)

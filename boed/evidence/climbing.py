@@ -120,7 +120,7 @@ class Climber:
         """Height, slope, information, and whether the differences were taken at a fitting scale."""
         if self.scored is None:
             trial = Points(np.repeat(at[:1].T[:, None], 2, axis=1), state[:, :1])
-            factors = sum(self.integrand.factors(trial, chosen(given, slice(1))), [])
+            factors = self.integrand.every_factor(trial, chosen(given, slice(1)))
             self.scored = all(d.coordinates(value) is not None for d, value in factors)
         count, dimension = at.shape
         local = self._scoring if self.scored else self._secants
@@ -145,7 +145,7 @@ class Climber:
         width = np.einsum("nii->in", precision) ** -0.5
         step = np.minimum(0.03 * width, 1e-3)
         probes = at.T[:, None] + np.eye(dimension, dimension + 1, 1)[:, :, None] * step[:, None]
-        factors = sum(self.integrand.factors(Points(probes, state), given), [])
+        factors = self.integrand.every_factor(Points(probes, state), given)
         bases = [(distribution.first_inner(), value) for distribution, value in factors]
         slope, rows = np.zeros((dimension, count)), [np.zeros((0, dimension, count))]
         for (distribution, value), (base, _) in zip(factors, bases, strict=True):

@@ -36,10 +36,16 @@ def check_likelihood(experiment: Experiment, count: int) -> None:
             for k, sign in enumerate((1, -1))
         )
         outer = experiment.simulate(source, np.zeros((0, count)), Seed(0).spawn(turn), widen=False)
-        against = np.concatenate([
-            log_density(experiment.outcome_factors(experiment.scope(rival.columns(part)), chosen(outer.given, part)))[0]
-            for part in spans(count, experiment.batch)
-        ])  # fmt: skip
+        against = np.concatenate(
+            [
+                log_density(
+                    experiment.outcome_factors(
+                        experiment.scope(rival.columns(part)), chosen(outer.given, part)
+                    )
+                )[0]
+                for part in spans(count, experiment.batch)
+            ]
+        )
         # Each test multiplies the doubt left about the source by something that changes sign
         # when source and rival swap, so its mean is zero.
         doubt = special.expit(against - outer.own)

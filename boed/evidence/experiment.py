@@ -252,18 +252,19 @@ class Experiment:
         ]
         if len(parts) == 1:
             return parts[0]
-        joined = Draws(
-            *(_joined([getattr(p.draws, f) for p in parts]) for f in ("z", "state", "log_weight"))
+        z, state, log_weight = (
+            _joined([getattr(part.draws, field) for part in parts])
+            for field in ("z", "state", "log_weight")
         )
         given = {name: _joined([part.given[name] for part in parts]) for name in parts[0].given}
         own = [part.log_likelihood for part in parts if part.log_likelihood is not None]
-        return Outer(joined, given, _joined(own) if own else None)
+        return Outer(Draws(z, state, log_weight), given, _joined(own) if own else None)
 
     def _simulate(
         self, draws: Draws, noise: Array, weights: Array, generator: np.random.Generator
     ) -> Outer:
-        scope, given = self.scope(draws), {}
-        count = draws.shape[1]
+        scope, count = self.scope(draws), draws.shape[1]
+        given: dict[str, Array] = {}
         for name, own in self._noises(noise):
             checked = [*self.model.parameters, name] if not given else [name]
             if repaired := self.screened(draws, checked, weights, scope):

@@ -118,6 +118,10 @@ class Integrand:
         own = self.experiment.outcome_factors(scope, given) if self.outcome else []
         return own, placed + self.other_factors(scope, given)
 
+    def every_factor(self, points: Points, given: Given) -> list[Factor]:
+        own, rest = self.factors(points, given)
+        return own + rest
+
     def _batched(
         self,
         score: Callable[[Points, Given, int], list[Array]],
@@ -156,7 +160,7 @@ class Integrand:
     def heights(self, points: Points, given: Given, n_outer: int) -> Array:
         """What climbing maximises, before the normal density."""
         return self._batched(
-            lambda own, part, _: [height(sum(self.factors(own, part), []))], points, given, n_outer
+            lambda own, part, _: [height(self.every_factor(own, part))], points, given, n_outer
         )[0]
 
 

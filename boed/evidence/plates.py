@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse import csgraph
 
 from boed.arrays import Array, Shape, own_shape, spans
 from boed.evidence.experiment import Outer, chosen
@@ -39,7 +40,7 @@ class Plates:
 
 
 def _terms(integrand: Integrand, u: Array, state: Array, given: Given) -> list[Array]:
-    factors = sum(integrand.factors(Points(u, state), given), [])
+    factors = integrand.every_factor(Points(u, state), given)
     terms = (distribution.log_prob(value) for distribution, value in factors)
     return [np.broadcast_to(term, (*own_shape(term), *u.shape[1:])) for term in terms]
 
@@ -70,13 +71,13 @@ def find_plates(integrand: Integrand) -> Plates | None:
     each = np.broadcast_to(
         np.eye(dimension, dtype=bool)[:, :, None], (dimension, dimension, _TRIALS)
     )
-    touches = _changed(integrand, outer, each, generator).any(axis=2).T
+    touches = np.transpose(_changed(integrand, outer, each, generator).any(axis=2))
     reach = touches.sum(axis=1)
     for most in np.unique(reach[reach > 0])[::-1]:
         local = (reach > 0) & (reach <= most)
         shared = np.flatnonzero(~local)
         links = sparse.csr_array(touches[local].astype(float))
-        count, label = sparse.csgraph.connected_components(links @ links.T, directed=False)
+        count, label = csgraph.connected_components(links @ links.T, directed=False)
         if (
             len(shared) <= _MOST_SHARED
             and count >= 2 + bool(len(shared))
@@ -85,9 +86,8 @@ def find_plates(integrand: Integrand) -> Plates | None:
             break
     else:
         return None
-    owner = label[
-        touches[local].argmax(axis=0)
-    ]  # a term that nothing local touches may go anywhere
+    # A term that nothing local touches may go in any group.
+    owner = label[touches[local].argmax(axis=0)]
     # A dependence that the first trials missed would make the product wrong, so try again, widely.
     wide = experiment.outer(Seed(1), _CHECKS, widen=False)
     picked = generator.random((count, 1, _CHECKS)) < 0.5

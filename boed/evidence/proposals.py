@@ -4,6 +4,7 @@ Nothing here may see the draw that generated an outcome. A proposal that started
 always find that draw's mode, miss the others unnoticed, and give a narrow, wrong interval.
 """
 
+import itertools
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -190,7 +191,7 @@ class Fitter:
         distances[mixture.state[:, :, None] != mixture.state[:, None]] = np.inf
         self.meter.add(distances.size * (10 + 2 * self.integrand.dimension))
         near = np.maximum(distances, distances.swapaxes(1, 2)) < 1
-        repeated = np.triu(near, 1).any(axis=1)
+        repeated = np.asarray(np.triu(near, 1).any(axis=1))
         # Overlapping components share the mass that they both claim.
         crowding = (np.exp(-distances / 2) * ~repeated[:, :, None]).sum(axis=1)
         log_mass = np.where(repeated, -np.inf, log_mass - np.log(np.maximum(crowding, 1)))
@@ -228,7 +229,7 @@ class Fitter:
         def offer(members: Array, part: slice, scores: Array, shift: Array | float = 0) -> None:
             cell = members // (size // cells)
             edges = np.flatnonzero(np.diff(cell, prepend=-1, append=-1))
-            for begin, end in zip(edges, edges[1:], strict=False):
+            for begin, end in itertools.pairwise(edges):
                 winner = scores[begin:end].argmax(axis=0)
                 score = scores[begin + winner, np.arange(len(winner))] + shift
                 better = score > best[cell[begin], part]

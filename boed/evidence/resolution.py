@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+from typing import Any
 
 import numpy as np
 from scipy import linalg
@@ -31,7 +32,8 @@ def resolve_targets(problem: Problem) -> Targets:
     )
     masks, formulas = _named_elements(problem, Scope(model, {}, z[:, None, :2], state[None, :2]))
     held: list[int] = []
-    pinned, whole = {}, set()
+    pinned: dict[str, Array] = {}
+    whole: set[str] = set()
     for name in (name for name in model.parameters if name in masks):
         if model.ancestors(model.nodes[name].uses) & {*model.parameters} <= whole:
             held += (model.blocks[name].rows.start + np.flatnonzero(masks[name])).tolist()
@@ -103,8 +105,10 @@ def _classified(targets: Targets, z: Array, state: Array) -> Targets:
         )
     shuffled = z.copy()
     shuffled[rows] = np.roll(z[rows], 1, axis=1)
-    moves = ~np.isclose(values_at(shuffled[:, None])[:, 0], values, rtol=1e-12, atol=0).all(axis=1)
-    flips = (values_at(z[:, None], np.roll(state, 1))[:, 0] != values).any(axis=1)
+    moves: Any = ~np.isclose(values_at(shuffled[:, None])[:, 0], values, rtol=1e-12, atol=0).all(
+        axis=1
+    )
+    flips: Any = (values_at(z[:, None], np.roll(state, 1))[:, 0] != values).any(axis=1)
     few = min(_TRIALS, max(2**20 // ((len(rows) + 1) * max(len(z), len(values))), 16))
     nudges = np.zeros((len(z), len(rows) + 1, 1))
     nudges[rows, range(len(rows))] = 1e-6
@@ -121,7 +125,7 @@ def _classified(targets: Targets, z: Array, state: Array) -> Targets:
     quartiles = np.quantile(own, [0.25, 0.5, 0.75], axis=1)
     spread = np.maximum(4 * (quartiles[2] - quartiles[0]), 1e-3 * own.std(axis=1))
     sign *= np.abs(own).min(axis=1) < 0.5 * np.abs(quartiles[1])
-    scaling = tuple(part[:, None, None] for part in (sign, quartiles[1], spread))
+    scaling = sign[:, None, None], quartiles[1, :, None, None], spread[:, None, None]
     distinct, counts = np.unique(own[0], return_counts=True)
     atoms = distinct[counts > 2] if len(solved) == 1 and (counts > 2).any() else None
     targets = dataclasses.replace(targets, solved=solved, scaling=scaling, atoms=atoms)

@@ -1,7 +1,7 @@
 """Evidence from a separate set of inner draws for each outcome, drawn without looking at it."""
 
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -38,7 +38,7 @@ class InnerSets:
         self.plain = not experiment.problem.data
         self.own = integrand.own_points(outer, seed.spawn("own").generator())
 
-    def scores(self, outcomes: list[Given]) -> Iterator[tuple[slice, Array, Array]]:
+    def scores(self, outcomes: Sequence[Given]) -> Iterator[tuple[slice, Array, Array]]:
         """Yield (outer draws, log weights, each outcome's log-likelihoods), a batch at a time.
 
         The inner axis is `(2, n_inner, states)` for Sobol sets, the first of which holds the
@@ -75,7 +75,7 @@ class InnerSets:
                 log_likelihoods.reshape(-1, *layout, length),
             )
 
-    def bounds(self, outcomes: list[Given]) -> Bounds:
+    def bounds(self, outcomes: Sequence[Given]) -> Bounds:
         """Arrays of `(outcomes, n_outer)`."""
         lower, upper = np.empty((2, len(outcomes), self.outer.draws.shape[1]))
         with_own, without = (

@@ -109,7 +109,8 @@ class Runner:
             if seconds > 2 * n or n == 1
         )
         self.tell(
-            f"A model run takes {1000 * each:.3g} ms. {task} takes up to {runs:,.0f} runs: about {seconds / length:.0f} {unit}."
+            f"A model run takes {1000 * each:.3g} ms. {task} takes up to {runs:,.0f} runs: about"
+            f" {seconds / length:.0f} {unit}."
         )
 
     @property
@@ -133,7 +134,7 @@ class Runner:
     ) -> list[Replicate | None]:
         """None for a job that the clock or Ctrl-C cut short. `work` is a forecast of the total."""
         store = self._checkpoint
-        results = [store and store.find(job) for job in jobs]
+        results = [store.find(job) if store else None for job in jobs]
         left = [number for number, result in enumerate(results) if result is None]
         try:
             finished = self._each(
@@ -150,16 +151,11 @@ class Runner:
         except KeyboardInterrupt:
             self.interrupted = True
         self.work += sum(result.work for k in left if (result := results[k]))
-        for job, result in zip(
-            jobs, results, strict=True
-        ):  # an abandoned job may have used its cap
-            self.model_runs += (
-                result.model_runs
-                if result
-                else int(job.most_runs)
-                if job.most_runs < math.inf
-                else 0
-            )
+        for job, result in zip(jobs, results, strict=True):
+            if result:
+                self.model_runs += result.model_runs
+            elif job.most_runs < math.inf:  # an abandoned job may have used all of its cap
+                self.model_runs += int(job.most_runs)
         self._job_seconds += sum(result.seconds for k in left if (result := results[k]))
         return results
 
@@ -220,7 +216,8 @@ class Runner:
                     raise
                 if attempt == 2:
                     raise RunError(
-                        "a worker process keeps dying: the model's own code crashes it, or memory runs out"
+                        "a worker process keeps dying: the model's own code crashes it, or memory"
+                        " runs out"
                     ) from None
 
     def _abandon(self, executor: Executor, futures: list[Future[Any]]) -> None:

@@ -108,8 +108,8 @@ class _Reader:
                 word = token.group()
                 return Constant(lift(float(word) if token.lastgroup == "number" else word[1:-1]))
             case ast.BinOp(left, operator, right):
-                operands = self.read(left, depth), self.read(right, depth)
-                return Call(_OPERATORS[type(operator)], operands)
+                sides = self.read(left, depth), self.read(right, depth)
+                return Call(_OPERATORS[type(operator)], sides)
             case ast.UnaryOp(ast.UAdd(), operand):
                 return self.read(operand, depth)
             case ast.UnaryOp(operator, operand):

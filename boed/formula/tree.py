@@ -170,7 +170,11 @@ class Index(Expression):
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
         subscripts: list[Subscript] = [
-            s.resolve(values, tally) if isinstance(s, Slice) else s and s.evaluate(values, tally)
+            (
+                s.resolve(values, tally)
+                if isinstance(s, Slice)
+                else (s.evaluate(values, tally) if s else None)
+            )
             for s in self.subscripts
         ]
         result = index(self.base.evaluate(values, tally), subscripts)

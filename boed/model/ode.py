@@ -206,11 +206,11 @@ class _Solver:
         if not all(own == 1 or (own == n and not self.ode.coupled) for own, n in pairs):
             by_time = by_time.reshape(len(self.times), *shape, *[1] * len(asked), *self.draws)
         depth = max(by_time.ndim - 1, self.where.ndim)
-        padded = (
+        values, positions = (
             a.reshape(len(a), *[1] * (depth + 1 - a.ndim), *a.shape[1:])
             for a in (by_time, self.where[None])
         )
-        return np.take_along_axis(*padded, axis=0)[0]
+        return np.take_along_axis(values, positions, axis=0)[0]
 
     def _bisected(
         self,
@@ -279,8 +279,8 @@ class _Solver:
             return change.ravel()
 
         last = self.times[-1]
-        marks = {0.0, *(time for time, *_ in doses), *self.ode.switch_times(self.values)}
-        marks = [*sorted(mark for mark in marks if 0 <= mark < last), last]
+        breaks = {0.0, *(time for time, *_ in doses), *self.ode.switch_times(self.values)}
+        marks = [*sorted(mark for mark in breaks if 0 <= mark < last), last]
         solved = np.repeat(start[None], len(self.times), axis=0)
         current = start.copy()
         for begin, end in itertools.pairwise(marks):
@@ -306,9 +306,14 @@ class _Solver:
         # This solver's error is a root mean square, which can hide one system's among the others.
         strictness = 10 / len(start) ** 0.25
         solver = RK45(
-            lambda time, packed: rates(packed, time).copy(), grid[0], start, grid[-1],
-            rtol=_TOLERANCE * strictness, atol=floor * strictness, max_step=longest,
-        )  # fmt: skip
+            lambda time, packed: rates(packed, time).copy(),
+            grid[0],
+            start,
+            grid[-1],
+            rtol=_TOLERANCE * strictness,
+            atol=floor * strictness,
+            max_step=longest,
+        )
         while not self.stiff and solver.status == "running":
             solver.step()
             self.stiff = solver.status == "failed" or solver.nfev > _MOST_EXPLICIT
@@ -318,8 +323,16 @@ class _Solver:
             return path
         with warnings.catch_warnings(action="ignore", category=ODEintWarning):
             path, report = odeint(
-                rates, start, grid, ml=self.band, mu=self.band, rtol=_TOLERANCE, atol=floor,
-                mxstep=_MOST_STEPS, hmax=longest, full_output=True,
-            )  # fmt: skip
+                rates,
+                start,
+                grid,
+                ml=self.band,
+                mu=self.band,
+                rtol=_TOLERANCE,
+                atol=floor,
+                mxstep=_MOST_STEPS,
+                hmax=longest,
+                full_output=True,
+            )
         # A failed call returns stale numbers, not an error.
         return path if report["message"] == "Integration successful." else None

@@ -11,7 +11,7 @@ from boed.model.nodes import Computed, shown
 
 
 def _everywhere(holds: Array) -> Array:
-    return holds.all(axis=tuple(range(holds.ndim - 2)))
+    return np.asarray(holds.all(axis=tuple(range(holds.ndim - 2))))
 
 
 def undefined_draws(scope: Scope, names: Iterable[str]) -> Array:
@@ -69,7 +69,7 @@ def circumstances(scope: Scope, name: str, draw: tuple[int, int]) -> str:
 def _source(scope: Scope, name: str, draw: tuple[int, int]) -> str:
     """Follow non-finite values back to the first node that made one."""
     for used in sorted(scope.model.nodes[name].uses):
-        value = scope.values.get(used)
+        value = scope.values[used]
         numeric = isinstance(value, np.ndarray) and value.dtype.kind == "f"
         if numeric and used in scope.model.nodes and not np.isfinite(_at(value, draw)).all():
             return _source(scope, used, draw)

@@ -70,7 +70,9 @@ class _Nest:
 
         def estimate(halves: slice) -> Array:
             return value(
-                sum(sums) / size if halves == slice(2) else rough[halves][0] / counts[halves][0]
+                np.sum(sums, axis=0) / size
+                if halves == slice(2)
+                else rough[halves][0] / counts[halves][0]
             )
 
         fine = estimate(slice(2))
@@ -110,7 +112,8 @@ class _Nest:
             fine, rough = self.values([], part.stop - part.start, inner_sizes)
             if fine.ndim > 1 or not np.isfinite(fine).all():
                 raise InputError(
-                    "must give one finite number for each draw; it gave NaN, an infinity or an array",
+                    "must give one finite number for each draw; it gave NaN, an infinity or an"
+                    " array",
                     "levels[0].value",
                 )
             terms = np.array([fine, fine - rough])

@@ -109,8 +109,8 @@ def ascend(search: Search, until: float, rate: float) -> None:
             0,
             1,
         )
-        if (moved := space.feasible(np.where(mask, space.from_unit(unit), point))) is not None:
-            point = moved
+        if (stepped := space.feasible(np.where(mask, space.from_unit(unit), point))) is not None:
+            point = stepped
         unit = np.where(
             space.real | (np.abs(space.from_unit(unit) - point) > space.step),
             space.unit(point),

@@ -89,9 +89,10 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
 
         base = terms(experiment)
         moved = (terms(experiment.at(design).metered(meter)) - base for design in probe.nudged)
-        return np.array(
-            [np.nan_to_num(change, posinf=0, neginf=0) @ weights for change in moved]
-        ), meter
+        return (
+            np.array([np.nan_to_num(change, posinf=0, neginf=0) @ weights for change in moved]),
+            meter,
+        )
 
 
 def touched(experiment: Experiment, nudged: Design, outer: Outer) -> Array:

@@ -92,11 +92,8 @@ class Objective:
             return gauge.gap <= share * max(gauge.eig, 0.05)
 
         for estimator in contenders(experiment, self.runner.settings.estimator):
-            if (
-                any(good(g) and g.work < 2e7 for g in gauges)
-                and estimator is GROUPED
-                or estimator.obstacle(experiment)
-            ):
+            needless = estimator is GROUPED and any(good(g) and g.work < 2e7 for g in gauges)
+            if needless or estimator.obstacle(experiment):
                 continue
             size = _first_size(estimator, experiment, most_runs)
             forecast = estimator.cost(experiment, size) / 2

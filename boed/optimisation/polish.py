@@ -24,7 +24,7 @@ def polish(search: Search, until: float, radius: float = 0.08) -> None:
         if not affordable:
             return
         level, centre = affordable[-1], search.best
-        probes = [_stepped(search, centre, k, sign * radius) for k in axes for sign in (1, -1)]
+        probes = [_stepped(search, centre, int(k), sign * radius) for k in axes for sign in (1, -1)]
         points = [centre, *probes, *_transfers(search, axes)]
         scores = search.scores(points, level).mean(axis=1)
         if not np.isfinite(scores).all():

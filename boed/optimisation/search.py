@@ -120,11 +120,10 @@ class Searcher:
 
     def _many_values(self) -> None:
         search = self.search
-        for rate, ascent, exchanged in ((0.03, 0.2, 0.2), (0.015, 0.3, 0.2)):
-            self._stage(
-                "gradient", lambda r=rate, s=ascent: ascend(search, self._part(s), r), _ROUGH
-            )  # type: ignore[misc]
-            self._stage("exchange", lambda s=exchanged: exchange(search, self._part(s)))  # type: ignore[misc]
+        self._stage("gradient", lambda: ascend(search, self._part(0.2), 0.03), _ROUGH)
+        self._stage("exchange", lambda: exchange(search, self._part(0.2)))
+        self._stage("gradient", lambda: ascend(search, self._part(0.3), 0.015), _ROUGH)
+        self._stage("exchange", lambda: exchange(search, self._part(0.2)))
         if (self.space.free & ~self.space.choice & ~movable(self.space)).any():
             self._stage("polish", lambda: polish(search, self._part(0.4), 0.04))
         self._stage("gradient", lambda: ascend(search, self._part(0.8), 0.008), _FINE)
@@ -216,12 +215,14 @@ class Searcher:
             for k in np.unique(np.linspace(0, len(search.history) - 1, 12).round())
             if search.history
         ]
-        scores = self._on_one_scale([point for *_, point, _ in (*self.stages, *steps)])
+        scores = self._on_one_scale(
+            [stage[2] for stage in self.stages] + [step[1] for step in steps]
+        )
         return SearchRecord(
             method=self.method,
-            objective=f"{gauge.estimator.name} with {gauge.size.n_inner} inner draws"
-            if gauge
-            else "none",
+            objective=(
+                f"{gauge.estimator.name} with {gauge.size.n_inner} inner draws" if gauge else "none"
+            ),
             evaluations=search.evaluations,
             seconds=time.time() - search.start,
             stages=[

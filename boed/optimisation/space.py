@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy import optimize
@@ -146,9 +147,14 @@ class Space:
             if rows.any()
         ]
         found = optimize.minimize(
-            lambda own: (np.square(own - start).sum() / 2, own - start), inside, jac=True, method="SLSQP",
-            bounds=[(0, 1)] * len(start), constraints=constraints, options={"maxiter": 25, "ftol": 1e-13},
-        )  # fmt: skip
+            lambda own: (np.square(own - start).sum() / 2, own - start),
+            inside,
+            jac=True,
+            method="SLSQP",
+            bounds=[(0, 1)] * len(start),
+            constraints=constraints,
+            options={"maxiter": 25, "ftol": 1e-13},
+        )
         return placed(np.clip(found.x, 0, 1)) if np.isfinite(found.x).all() else point
 
     def _stepped(self, point: Point, pinned: Array) -> Point:
@@ -200,7 +206,8 @@ class Space:
 
     def some_feasible(self, units: Array, wanted: int) -> list[Point]:
         """Feasible points from rows of the unit cube, repairing the nearest misses if need be."""
-        found, missed = [], []
+        found: list[Point] = []
+        missed: list[Point] = []
         for unit in units:
             point = self.conformed(self.from_unit(unit), np.zeros(self.size, bool))
             (found if self.is_feasible(point) else missed).append(point)
@@ -219,7 +226,8 @@ class Space:
         broken = "; ".join(self.problem.breaks(self.design(nearest)))
         key = "goal.constraints" if self.problem.goal.constraints else "design"
         return InputError(
-            f"no feasible design was found: the bounds and constraints seem to leave none (the nearest breaks: {broken})",
+            "no feasible design was found: the bounds and constraints seem to leave none (the"
+            f" nearest breaks: {broken})",
             key,
         )
 
@@ -227,7 +235,7 @@ class Space:
         """All feasible points, or None if there are, or might be, more than `most` to try."""
         if self.real.any():
             return None
-        lists = []
+        lists: list[list[Any]] = []
         for variable in self.variables:
             lists.append(list(itertools.islice(_values(variable), most + 1)))
             if math.prod(map(len, lists)) > most or (lists[-1] and lists[-1][-1] is None):

@@ -155,7 +155,8 @@ class Search:
         With `adopt`, the winner becomes the search's best design.
         """
         points = distinct(points)
-        holder, dropped = points[0], []
+        holder = points[0]
+        dropped: list[Point] = []
         for level in range(first_level, min(last_level, TOP_LEVEL) + 1):
             # Later levels need their turn too, so none takes all that is left.
             room = self.affordable(level, until) // (2 if first_level < level < last_level else 1)

@@ -40,7 +40,7 @@ def _subset(variable: Variable, value: Array, pinned: Array) -> Array:
     assert variable.choices is not None
     unused, chosen = list(range(len(variable.choices))), []
     for wanted in value.ravel()[np.argsort(~pinned.ravel(), kind="stable")]:
-        chosen.append(min(unused, key=lambda position, wanted=wanted: abs(position - wanted)))
+        chosen.append(unused[np.abs(np.array(unused) - wanted).argmin()])
         unused.remove(chosen[-1])
     return np.sort(chosen).reshape(value.shape).astype(float)
 

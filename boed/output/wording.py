@@ -47,9 +47,11 @@ class Unit:
             error = (high - low) / 5
         factor = 10 ** self.places(error) * self.scale
         first, last = (
-            None
-            if end is None
-            else self.number(outward(round(end * factor, 6)) / factor, error, sign)
+            (
+                None
+                if end is None
+                else self.number(outward(round(end * factor, 6)) / factor, error, sign)
+            )
             for end, outward in ((low, math.floor), (high, math.ceil))
         )
         return (
@@ -65,7 +67,10 @@ class Unit:
     def difference(self, difference: Difference) -> str:
         low, high = difference.interval
         error = (high - low) / 5 if low is not None and high is not None else None
-        return f"{self.number(difference.value, error, '+')} ({self.interval(difference.interval, error, '+')})"
+        return (
+            f"{self.number(difference.value, error, '+')}"
+            f" ({self.interval(difference.interval, error, '+')})"
+        )
 
 
 @dataclass(frozen=True)
@@ -205,8 +210,8 @@ def verdict(result: RankingRecord, unit: Unit) -> list[str]:
     if not best.feasible:
         return ["No design is feasible, so none is recommended."]
     sentences = [
-        f"“{best.name}” is expected to give {unit.number(best.eig, best.se)} {unit.name} of information"
-        f" about {result.goal} (95% interval {unit.interval(best.interval, best.se)})."
+        f"“{best.name}” is expected to give {unit.number(best.eig, best.se)} {unit.name} of"
+        f" information about {result.goal} (95% interval {unit.interval(best.interval, best.se)})."
     ]
     own = next((d for d in others if d.origin == "candidate" and d.feasible and d.difference), None)
     if own and own.difference:
@@ -215,12 +220,14 @@ def verdict(result: RankingRecord, unit: Unit) -> list[str]:
         which = "your best candidate" if best.origin == "search" else "your next best candidate"
         measure = " in score, which counts the cost" * bool(result.nats_per_cost)
         sentences.append(
-            f"It is ahead of {which}, “{own.name}”, by {unit.number(-own.difference.value, error)} {unit.name}{measure}"
-            f" (paired 95% interval {unit.interval((low, high), error)})."
+            f"It is ahead of {which}, “{own.name}”, by {unit.number(-own.difference.value, error)}"
+            f" {unit.name}{measure} (paired 95% interval {unit.interval((low, high), error)})."
         )
     if tied := [f"“{d.name}”" for d in others if d.tied_with_best]:
         sentences.append(
-            f"It is tied with {listed(tied)}: the estimates do not show {'that design' if len(tied) == 1 else 'them'} to be worse, so let convenience decide."
+            f"It is tied with {listed(tied)}: the estimates do not show"
+            f" {'that design' if len(tied) == 1 else 'them'} to be worse, so let convenience"
+            " decide."
         )
     elif any(d.feasible for d in others):
         sentences.append("Every other feasible design in the ranking is shown to be worse.")

@@ -18,9 +18,15 @@ def diagnose(summary: Summary, tolerance: float, automatic: bool) -> list[tuple[
     remedy = MORE_WORK if automatic else f"use --estimator auto, or {MORE_WORK}"
     if sides != "both":
         remedy = "give the likelihood a log_prob" if automatic else "use --estimator auto"
-        apart = f"{name} gives {'no bound' if sides == 'neither' else f'only the {sides} bound'} on the EIG"
+        apart = (
+            f"{name} gives {'no bound' if sides == 'neither' else f'only the {sides} bound'} on"
+            " the EIG"
+        )
     elif math.isfinite(summary.gap):
-        apart = f"the lower and upper bounds are {summary.gap:.2g} nats apart, so nesting bias is not ruled out"
+        apart = (
+            f"the lower and upper bounds are {summary.gap:.2g} nats apart, so nesting bias is not"
+            " ruled out"
+        )
     else:
         apart = (
             "no finite bound was had on one side: the inner draws missed some outcome's posterior"
@@ -32,7 +38,10 @@ def diagnose(summary: Summary, tolerance: float, automatic: bool) -> list[tuple[
             summary.outer_size,
             summary.outer_size >= 400,
             MORE_WORK,
-            f"only about {summary.outer_size:.0f} simulated experiments count, too few to trust their spread",
+            (
+                f"only about {summary.outer_size:.0f} simulated experiments count, too few to trust"
+                " their spread"
+            ),
         ),
         (
             "largest effect of one draw",

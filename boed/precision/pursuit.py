@@ -119,9 +119,9 @@ class Pursuit:
             ),
             None,
         )
-        return size and Request(
-            FALLBACK, size, count, ("last", 0), count * FALLBACK.cost(experiment, size)
-        )
+        if size is None:
+            return None
+        return Request(FALLBACK, size, count, ("last", 0), count * FALLBACK.cost(experiment, size))
 
     def _planned(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
         if more := self._top_up(tolerance, multiplicity, allowance):
@@ -294,12 +294,14 @@ class Pursuit:
                 continue
             if rival and rival.reaches and best.reaches:
                 remarks.append(
-                    f"{other.estimator.name} would need {rival.needs.work / best.needs.work:.2g} times the work"
+                    f"{other.estimator.name} would need {rival.needs.work / best.needs.work:.2g}"
+                    " times the work"
                 )
             else:
                 apart = f"{other.gap:.2g} nats" if math.isfinite(other.gap) else "infinitely far"
                 remarks.append(
-                    f"{other.estimator.name} would not do better (its pilot's bounds were {apart} apart)"
+                    f"{other.estimator.name} would not do better (its pilot's bounds were {apart}"
+                    " apart)"
                 )
         if not self.experiment.has_density:
             return "the likelihood has no log_prob, so only a lower bound can be had"
@@ -330,7 +332,10 @@ class Pursuit:
         if request.stream[0] == "last" and standing:
             self.rescued = True
             if complete and summary.interval()[0] > standing.interval()[0]:
-                self.reason = f"no estimator closed the gap; the lower bound is {name}'s, the upper {standing.estimator.name}'s"
+                self.reason = (
+                    f"no estimator closed the gap; the lower bound is {name}'s, the upper"
+                    f" {standing.estimator.name}'s"
+                )
                 uppers = min(standing, summary, key=lambda own: own.interval()[1]).uppers
                 joined = (
                     dataclasses.replace(r, upper=u, value=None)

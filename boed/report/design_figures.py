@@ -167,12 +167,12 @@ def _slices(
         if own.window is None:
             axes.plot(scores, "o", color=BLUE, ms=4)
             axes.plot(
-                own.values.index(own.chosen) if own.chosen in own.values else np.nan,
+                next((k for k, value in enumerate(own.values) if value == own.chosen), np.nan),
                 unit.scale * eig,
                 "D",
                 color=RED,
                 ms=5,
-            )  # type: ignore[arg-type]
+            )
             crowded = sum(len(str(value)) + 1 for value in own.values) > 56
             axes.set_xticks(
                 range(len(scores)),
@@ -235,7 +235,9 @@ def design_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
     for number, variable in enumerate(result.variables[:_PANELS], 1):
         values = np.array(best.design[variable.name])
         if variable.kind != "choice" and values.ndim == 2 and values.shape[1] == 2:
-            paint = partial(_map, values, variable, other and np.array(other.design[variable.name]))
+            paint = partial(
+                _map, values, variable, np.array(other.design[variable.name]) if other else None
+            )
             found[f"design-{number}"] = Drawing("design", f"Where to place {variable.name}.", paint)
         elif variable.kind != "choice" and values.size > 1 and not followed[variable.name]:
             found[f"design-{number}"] = Drawing(
@@ -247,19 +249,25 @@ def design_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
             "design", caption, partial(_bands, own, variables[own.along] if own.along else None)
         )
     if analysis.learned:
-        caption = "The range after is drawn about today's median; where it will really lie is what the experiment finds out."
+        caption = (
+            "The range after is drawn about today's median; where it will really lie is what the"
+            " experiment finds out."
+        )
         found["learning"] = Drawing("learning", caption, partial(_learning, analysis.learned[:8]))
     common = variables, best.score, unit, "Score" if result.nats_per_cost else "EIG"
     if (surface := analysis.surface) and min(len(surface.x), len(surface.y)) > 1:
-        chosen = [own.chosen for own in analysis.slices]
+        chosen = [float(own.chosen) for own in analysis.slices]
         found["surface"] = Drawing(
             "slack",
             "Every pair of settings; infeasible pairs are blank.",
             partial(_surface, surface, chosen, *common),
-        )  # type: ignore[arg-type]
+        )
     slices = analysis.slices[:: math.ceil(len(analysis.slices) / 18) or 1]
     for start in range(0, len(slices), _PANELS):
-        caption = "One setting moves while the others stay, ignoring any minimum gap; under a total, the others make up the difference."
+        caption = (
+            "One setting moves while the others stay, ignoring any minimum gap; under a total, the"
+            " others make up the difference."
+        )
         found[f"slices-{start // _PANELS + 1}"] = Drawing(
             "slack",
             caption * (not start),

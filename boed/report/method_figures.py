@@ -1,6 +1,7 @@
 """Figures of the estimator comparison and of the convergence study."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -20,7 +21,7 @@ from boed.report.style import (
 from boed.results import ComparisonRecord, Series, StudyRecord
 
 
-def _look(number: int) -> dict[str, object]:
+def _look(number: int) -> dict[str, Any]:
     return {
         "color": COLOURS[number % len(COLOURS)],
         "marker": MARKERS[number % len(MARKERS)],
@@ -40,7 +41,7 @@ def _errors(result: ComparisonRecord, cost: str, unit: Unit) -> Figure:
             errors,
             label=label,
             **_look(number),
-        )  # type: ignore[arg-type]
+        )
     axes.axhline(
         unit.scale * max(result.reference.se or 0, 1e-9),
         color=GREY,
@@ -70,7 +71,7 @@ def _inner_effect(result: ComparisonRecord, unit: Unit) -> Figure:
                 ls=style,
                 label=f"{text(own.name)} {end}, N = {own.n_outer}",
                 **_look(number),
-            )  # type: ignore[arg-type]
+            )
     axes.axhline(truth, color=INK, lw=0.8, label="reference")
     low, high = axes.get_ylim()
     axes.set(
@@ -85,7 +86,10 @@ def _inner_effect(result: ComparisonRecord, unit: Unit) -> Figure:
 
 
 def comparison_drawings(result: ComparisonRecord, unit: Unit) -> dict[str, Drawing]:
-    rates = "Brackets give the fitted slope: -0.5 is the rate of plain Monte Carlo, and -0.33 that of textbook nesting."
+    rates = (
+        "Brackets give the fitted slope: -0.5 is the rate of plain Monte Carlo, and -0.33 that of"
+        " textbook nesting."
+    )
     found = {
         "error-time": Drawing(
             "errors", f"Error against time. {rates}", partial(_errors, result, "seconds", unit)
@@ -97,7 +101,10 @@ def comparison_drawings(result: ComparisonRecord, unit: Unit) -> dict[str, Drawi
         ),
     }
     if result.inner_effect:
-        caption = "At a fixed number of outer draws, only more inner draws bring the two bounds together. Values far above the reference are cut off."
+        caption = (
+            "At a fixed number of outer draws, only more inner draws bring the two bounds together."
+            " Values far above the reference are cut off."
+        )
         found["inner-draws"] = Drawing("inner", caption, partial(_inner_effect, result, unit))
     return found
 
@@ -111,7 +118,7 @@ def _convergence(group: list[Series]) -> Figure:
             own.errors,
             label=label,
             **{**_look(number), "lw": 0 if own.expected is not None else 1.2},
-        )  # type: ignore[arg-type]
+        )
         if own.expected is not None:
             x = np.array(own.budgets)
             level = np.mean(np.log(own.errors) - own.expected * np.log(x))
@@ -129,7 +136,7 @@ def _convergence(group: list[Series]) -> Figure:
 
 def _bias(series: Series) -> Figure:
     drawn, (axes,) = canvas(3.35)
-    axes.plot(series.budgets, series.biases, **_look(0))  # type: ignore[arg-type]
+    axes.plot(series.budgets, series.biases, **_look(0))
     axes.axhline(0, color=INK, lw=0.8)
     axes.set(xlabel="Inner draws, M", ylabel="Mean estimate less the true value")
     logarithmic(axes.xaxis)

@@ -17,9 +17,12 @@ from boed.results import ComparisonRecord, RankingRecord, Stored, StudyRecord
 @cache
 def _templates() -> jinja2.Environment:
     return jinja2.Environment(
-        loader=jinja2.PackageLoader("boed.report"), autoescape=True, undefined=jinja2.StrictUndefined,
-        trim_blocks=True, lstrip_blocks=True,
-    )  # fmt: skip
+        loader=jinja2.PackageLoader("boed.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
 
 
 def _contents(result: Stored, unit: Unit) -> tuple[list[sections.Section], dict[str, Drawing]]:

@@ -1,6 +1,7 @@
 """Figures of the ranking and of the search that led to it."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 from matplotlib import ticker
@@ -60,10 +61,8 @@ def _named_rows(axes: Axes, designs: list[Estimate]) -> None:
     axes.ticklabel_format(axis="x", useOffset=False)
 
 
-def _bars(
-    axes: Axes, rows: list[tuple[float, float | None, float | None]], designs: list[Estimate]
-) -> None:
-    """Intervals about points; an open end runs to the edge, as an arrow."""
+def _bars(axes: Axes, rows: list[Any], designs: list[Estimate]) -> None:
+    """Rows are (point, low, high); an open end runs to the edge, as an arrow."""
     known = [value for row in rows for value in row if value is not None]
     # One wild end must not squeeze all the other intervals into a dot.
     points = [row[0] for row in rows]
@@ -122,7 +121,7 @@ def _differences(designs: list[Estimate], unit: Unit, measure: str) -> Figure:
         for d in designs
         if d.difference
     ]
-    _bars(axes, rows, designs)  # type: ignore[arg-type]
+    _bars(axes, rows, designs)
     left, right = axes.get_xlim()
     axes.set_xlim(min(left, -0.04 * right), max(right, -0.04 * left))
     axes.axvline(0, color=INK, lw=0.8)
@@ -229,13 +228,16 @@ def ranking_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
         first = f"The first {len(shown)} of {len(designs):,} designs. " * (
             len(shown) < len(designs)
         )
-        caption = (
-            first
-            + "Each line is a 95% interval. Any thick part lies between the lower and the upper estimate; the thin ends add sampling error."
+        caption = first + (
+            "Each line is a 95% interval. Any thick part lies between the lower and the upper"
+            " estimate; the thin ends add sampling error."
         )
         found["ranking"] = Drawing("ranking", caption, partial(_intervals, shown, unit))
     if compared := [own for own in shown if own.difference]:
-        caption = "Designs were tried on the same simulated experiments, so their differences can be sharper than their own intervals."
+        caption = (
+            "Designs were tried on the same simulated experiments, so their differences can be"
+            " sharper than their own intervals."
+        )
         found["differences"] = Drawing(
             "ranking",
             caption,
@@ -252,6 +254,9 @@ def ranking_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
             partial(_costs, result, designs, unit),
         )
     if result.search and any(stage.best is not None for stage in result.search.stages):
-        caption = "The search's own score is a rough lower bound. The ranking above uses fresh simulations."
+        caption = (
+            "The search's own score is a rough lower bound. The ranking above uses fresh"
+            " simulations."
+        )
         found["search"] = Drawing("search", caption, partial(_progress, result.search, unit))
     return found

@@ -42,7 +42,8 @@ def _verdict(result: RankingRecord, unit: Unit) -> Section:
     width = 3 if any(units.values()) else 2
     if result.readings:
         sentences.append(
-            f"This is what the next experiment adds to the {result.readings:,} rows of data already taken."
+            f"This is what the next experiment adds to the {result.readings:,} rows of data already"
+            " taken."
         )
     failed = [own.name for own in (result.analysis or Analysis()).variants if not own.survives]
     warnings += (
@@ -57,8 +58,10 @@ def _verdict(result: RankingRecord, unit: Unit) -> Section:
         else f"about {figure(100 * (1 - 1 / narrowing), 2)}%"
     )
     note = (
-        f"Expected information gain (EIG) measures how far an experiment will narrow what is uncertain. One {unit.name[:-1]} narrows"
-        f" it {'2' if unit.name == 'bits' else '2.7'}-fold; this design narrows it, all told, by {gain} on average. All of it assumes that the scenario's model is right."
+        "Expected information gain (EIG) measures how far an experiment will narrow what is"
+        f" uncertain. One {unit.name[:-1]} narrows it {'2' if unit.name == 'bits' else '2.7'}-fold;"
+        f" this design narrows it, all told, by {gain} on average. All of it assumes that the"
+        " scenario's model is right."
     )
     table = Rows(["Setting", "Value", "Unit"][:width], [row[:width] for row in rows])
     return Section("verdict", f"Run “{best.name}”", sentences, [table], warnings, notes=[note])
@@ -77,10 +80,13 @@ def _ranking(result: RankingRecord, unit: Unit) -> Section:
         folded[f"The first {min(count, _MOST_FOLDED_ROWS):,} designs"] = wording.ranking_rows(
             result, unit, _MOST_FOLDED_ROWS
         )
-    text = "Each interval holds the true EIG with about 95% confidence, allowing for both sampling error and the bias of nested estimates."
+    text = (
+        "Each interval holds the true EIG with about 95% confidence, allowing for both sampling"
+        " error and the bias of nested estimates."
+    )
     text += (
-        f" Designs are ordered by score: the EIG less {figure(result.nats_per_cost * unit.scale)} {unit.name} for each unit of cost."
-        * bool(result.nats_per_cost)
+        f" Designs are ordered by score: the EIG less {figure(result.nats_per_cost * unit.scale)}"
+        f" {unit.name} for each unit of cost." * bool(result.nats_per_cost)
     )
     text += f" The first {_MOST_ROWS} of {count:,} are shown; ranking.csv has them all." * (
         count > _MOST_ROWS
@@ -97,10 +103,18 @@ def _ranking(result: RankingRecord, unit: Unit) -> Section:
 def _learning(result: RankingRecord, analysis: Analysis) -> Section:
     now = f"Given the {result.readings:,} rows so far" if result.readings else "Before"
     ranges = [
-        [own.name + f" ({own.unit})" * bool(own.unit), span(*own.before), span(*own.after), figure(own.before[1] - own.before[0], 3),
-         f"{figure(own.width, 3)} ({figure(own.width_spread[0], 2)} to {figure(own.width_spread[1], 2)})"]
+        [
+            own.name + f" ({own.unit})" * bool(own.unit),
+            span(*own.before),
+            span(*own.after),
+            figure(own.before[1] - own.before[0], 3),
+            (
+                f"{figure(own.width, 3)} ({figure(own.width_spread[0], 2)} to"
+                f" {figure(own.width_spread[1], 2)})"
+            ),
+        ]
         for own in analysis.learned
-    ]  # fmt: skip
+    ]
     chances = [
         [
             own.name,
@@ -156,7 +170,10 @@ def _slack(result: RankingRecord, analysis: Analysis, unit: Unit) -> Section:
     changes = [
         [
             own.change,
-            f"{unit.number(own.loss, max(own.se, 1e-4))} ± {unit.number(2 * own.se, max(own.se, 1e-4))}",
+            (
+                f"{unit.number(own.loss, max(own.se, 1e-4))} ±"
+                f" {unit.number(2 * own.se, max(own.se, 1e-4))}"
+            ),
             f"{own.loss / eig:z.1%}" if eig else "n/a",
         ]
         for own in analysis.compromises
@@ -175,7 +192,10 @@ def _slack(result: RankingRecord, analysis: Analysis, unit: Unit) -> Section:
         if own.design and own.change.startswith("Round")
     ]:
         folded["The rounded designs"] = Rows(["Change", "Settings"], rounded)
-    text = "Each window is for one setting moved alone; losses add up when several move. Keep any minimum gap between readings. These figures are rougher than the ranking's."
+    text = (
+        "Each window is for one setting moved alone; losses add up when several move. Keep any"
+        " minimum gap between readings. These figures are rougher than the ranking's."
+    )
     return Section(
         "slack",
         "If you cannot do exactly that",
@@ -196,7 +216,10 @@ def _sensitivity(analysis: Analysis, unit: Unit) -> Section:
         ]
         for own in analysis.variants
     ]
-    text = "The leading designs were ranked again under each variant, with no new search. The recommendation survives if it is tied with the first, or within 1% of it."
+    text = (
+        "The leading designs were ranked again under each variant, with no new search. The"
+        " recommendation survives if it is tied with the first, or within 1% of it."
+    )
     table = Rows(
         ["Variant", "Survives", "First there", f"Its EIG there ({unit.name})", "Against the first"],
         rows,
@@ -208,7 +231,8 @@ def _sensitivity(analysis: Analysis, unit: Unit) -> Section:
 def _search(result: RankingRecord, unit: Unit) -> Section:
     if not (search := result.search):
         return Section("search", "")
-    rows, before = [], None
+    rows = []
+    before: float | None = None
     for stage in search.stages:
         gain = None if before is None or stage.best is None else stage.best - before
         error = result.tolerance / 5
@@ -222,7 +246,8 @@ def _search(result: RankingRecord, unit: Unit) -> Section:
         )
         before = stage.best
     text = [
-        f"The search made {search.evaluations:,} evaluations in {figure(search.seconds, 2)} s, scoring designs by {search.objective}. A search can miss a better design."
+        f"The search made {search.evaluations:,} evaluations in {figure(search.seconds, 2)} s,"
+        f" scoring designs by {search.objective}. A search can miss a better design."
     ]
     text += (
         [f"On a bound, so a wider range might do better: {listed(search.on_bounds)}."]
@@ -253,7 +278,10 @@ def _diagnostics(result: RankingRecord) -> Section:
         ]
         for d in best.diagnostics
     ]
-    text = f"The intervals aimed at a half-width of {figure(result.tolerance, 2)} nats. These are the first design's checks; sizes are in nats or in draws."
+    text = (
+        f"The intervals aimed at a half-width of {figure(result.tolerance, 2)} nats. These are the"
+        " first design's checks; sizes are in nats or in draws."
+    )
     plans = Rows(
         ["Design", "Estimator", "Replicates × outer × inner", "Model runs", "Why"], rows, (2, 3)
     )
@@ -303,18 +331,25 @@ def ranking_sections(result: RankingRecord, unit: Unit) -> list[Section]:
 def comparison_sections(result: ComparisonRecord, unit: Unit) -> list[Section]:
     reference = result.reference
     about = (
-        f"The design is “{result.design_name}”. Its reference EIG is {unit.number(reference.eig, reference.se)} {unit.name}"
-        f" (95% interval {unit.interval(reference.interval, reference.se)}); errors are measured against that."
+        f"The design is “{result.design_name}”. Its reference EIG is"
+        f" {unit.number(reference.eig, reference.se)} {unit.name} (95% interval"
+        f" {unit.interval(reference.interval, reference.se)}); errors are measured against that."
     )
-    method = "Each estimator is shown at the largest size that its share of the budget allowed. One estimate is four replicates; coverage counts the repeats whose interval held the reference. Seconds are for one estimate on one core."
+    method = (
+        "Each estimator is shown at the largest size that its share of the budget allowed. One"
+        " estimate is four replicates; coverage counts the repeats whose interval held the"
+        " reference. Seconds are for one estimate on one core."
+    )
     speeds = [
         [
             own.name,
             own.summary,
             own.direction,
-            "not reached"
-            if (s := own.seconds_to_tolerance) is None
-            else figure(s, 2) + " (extrapolated)" * own.extrapolated,
+            (
+                "not reached"
+                if (s := own.seconds_to_tolerance) is None
+                else figure(s, 2) + " (extrapolated)" * own.extrapolated
+            ),
         ]
         for own in result.estimators
     ]
@@ -335,21 +370,56 @@ def comparison_sections(result: ComparisonRecord, unit: Unit) -> list[Section]:
     skipped = [f"{own.name} is left out: {own.reason}." for own in result.skipped]
     return [
         Section("verdict", "Recommendation", [result.recommendation, about]),
-        Section("estimators", "The estimators", [method], [wording.comparison_rows(result, unit)], notes=skipped),
         Section(
-            "errors", "Error against cost",
-            tables=[Rows(["Estimator", "What it is", "Bias", f"Seconds to an error of {figure(unit.scale * result.tolerance / 2, 2)} {unit.name}"], speeds, (3,))],
-            folded={"Every size": Rows(["Estimator", "N", "M", "Bias", "Spread", "RMSE", "Seconds", "Model runs"], ladder, tuple(range(1, 8)))},
+            "estimators",
+            "The estimators",
+            [method],
+            [wording.comparison_rows(result, unit)],
+            notes=skipped,
+        ),
+        Section(
+            "errors",
+            "Error against cost",
+            tables=[
+                Rows(
+                    [
+                        "Estimator",
+                        "What it is",
+                        "Bias",
+                        (
+                            f"Seconds to an error of {figure(unit.scale * result.tolerance / 2, 2)}"
+                            f" {unit.name}"
+                        ),
+                    ],
+                    speeds,
+                    (3,),
+                )
+            ],
+            folded={
+                "Every size": Rows(
+                    ["Estimator", "N", "M", "Bias", "Spread", "RMSE", "Seconds", "Model runs"],
+                    ladder,
+                    tuple(range(1, 8)),
+                )
+            },
         ),
         Section("inner", "The effect of the inner sample"),
         _repeat(result),
-    ]  # fmt: skip
+    ]
 
 
 def study_sections(result: StudyRecord) -> list[Section]:
     about = [
-        "A nested expectation, E f(y, E[φ(y, z) | y]), is estimated from N outer draws with M inner draws each, at a budget of T = N × M. It is biased, and converges more slowly than plain Monte Carlo.",
-        "Each slope is that of log mean squared error, fitted to simulations of a nest whose true value is known. The error is taken as variance plus squared bias, over repeated runs.",
+        (
+            "A nested expectation, E f(y, E[φ(y, z) | y]), is estimated from N outer draws with M"
+            " inner draws each, at a budget of T = N × M. It is biased, and converges more slowly"
+            " than plain Monte Carlo."
+        ),
+        (
+            "Each slope is that of log mean squared error, fitted to simulations of a nest whose"
+            " true value is known. The error is taken as variance plus squared bias, over repeated"
+            " runs."
+        ),
     ]
     sections = [
         Section("verdict", "What the simulations show", about, [wording.study_rows(result)])

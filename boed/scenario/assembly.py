@@ -85,8 +85,8 @@ class Assembly:
             if isinstance(node, Call):
                 if node.function in CATALOGUE and node.function not in self.functions:
                     raise InputError(
-                        f"{node.function}(...) is a distribution, which cannot be part of a formula;"
-                        " give it a name under [parameters] or [observations]"
+                        f"{node.function}(...) is a distribution, which cannot be part of a"
+                        " formula; give it a name under [parameters] or [observations]"
                     )
                 node.check(self.functions)
         self.shaping |= expression.shaping_names
@@ -104,7 +104,8 @@ class Assembly:
             expression = parse(text)
             if isinstance(expression, Call) and expression.function in OPERATORS:
                 raise InputError(
-                    "expected one distribution, such as normal(0, 1), with any arithmetic inside its arguments"
+                    "expected one distribution, such as normal(0, 1), with any arithmetic inside"
+                    " its arguments"
                 )
             law = Law.read(expression)
             if law.family == "censored":
@@ -171,7 +172,8 @@ class Assembly:
                 law, _ = self._law(f"dirichlet({prior.alpha.tolist()})", key)
             else:
                 raise InputError(
-                    'expected a distribution, such as "normal(0, 1)"; known values go under [constants]',
+                    'expected a distribution, such as "normal(0, 1)"; known values go under'
+                    " [constants]",
                     key,
                 )
             with located(key):
@@ -224,7 +226,7 @@ class Assembly:
                     "no formula uses a column of the draws, or each is defined elsewhere too"
                 )
             arrays, weights = read_draws(self.folder, draws, wanted)
-        columns = {}
+        columns: dict[str, Array] = {}
         for name, values in arrays.items():
             self.keys[name] = "prior.draws"
             elements = (

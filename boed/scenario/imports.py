@@ -42,7 +42,7 @@ def _spread(table: Table, name: str, cells: list[Array], blank: Any) -> Array:
         )
     values = np.full((len(table.rows), *shape), blank, dtype=np.result_type(*cells))
     for column, cell in zip(columns, cells, strict=True):
-        values[(slice(None), *column.element)] = cell
+        np.moveaxis(values, 0, -1)[column.element] = cell
     return values
 
 
@@ -209,11 +209,8 @@ def read_draws(
             columns = {n: np.asarray(draws[n], float) for n in (*wanted, "weight") if n in draws}
         except (TypeError, ValueError):
             raise InputError("expected a file name, or columns of numbers by name") from None
+    lengths = {len(values) if values.ndim else 0 for values in columns.values()}
     weights = None if "weight" in wanted else columns.pop("weight", None)
-    lengths = {
-        len(values) if values.ndim else 0
-        for values in (*columns.values(), *[weights] * (weights is not None))
-    }
     if not columns or len(lengths) > 1 or not all(np.isfinite(v).all() for v in columns.values()):
         raise InputError("expected a column of finite numbers, of one length, for each parameter")
     weights = np.ones(lengths.pop()) if weights is None else weights

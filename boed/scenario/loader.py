@@ -70,9 +70,8 @@ def build_problem(
                 variants[name], _ = _model_and_goal(Assembly(restated, variables, folder))
             except InputError as error:
                 raise InputError(str(error), f"variants.{name}") from None
-    units = {
-        n: s.unit for n, s in {**scenario.parameters, **scenario.observations}.items() if s.unit
-    }
+    units = {name: own.unit for name, own in scenario.parameters.items()}
+    units |= {name: own.unit for name, own in scenario.observations.items()}
     problem = Problem(
         scenario.title or (Path(file).stem if file else "Untitled problem"),
         model,

@@ -52,15 +52,17 @@ class ParameterSection(Section):
 
 
 class VariableSection(Section):
-    low: Any = Field(None, description="A number, or an array that broadcasts to size")
-    high: Any = Field(None, description="A number, or an array that broadcasts to size")
+    low: Any = Field(default=None, description="A number, or an array that broadcasts to size")
+    high: Any = Field(default=None, description="A number, or an array that broadcasts to size")
     size: Size = []
     integer: bool = False
-    step: float | None = Field(None, gt=0, description="A grid from low")
+    step: float | None = Field(default=None, gt=0, description="A grid from low")
     log: bool = False
-    min_gap: float | None = Field(None, ge=0, description="Ascending, at least this far apart")
-    total: float | None = Field(None, description="The elements sum to this")
-    choices: list[Any] | None = Field(None, min_length=1)
+    min_gap: float | None = Field(
+        default=None, ge=0, description="Ascending, at least this far apart"
+    )
+    total: float | None = Field(default=None, description="The elements sum to this")
+    choices: list[Any] | None = Field(default=None, min_length=1)
     distinct: bool = False
     unit: str = ""
 
@@ -73,10 +75,10 @@ class ObservationSection(Section):
 
 class GoalSection(Section):
     targets: Annotated[list[str], _listed(str)] = []
-    predict: str | None = Field(None, description="The distribution of a future outcome")
+    predict: str | None = Field(default=None, description="The distribution of a future outcome")
     constraints: Annotated[list[str], _listed(str)] = []
     cost: Formula | None = None
-    nats_per_cost: float | None = Field(None, ge=0)
+    nats_per_cost: float | None = Field(default=None, ge=0)
 
 
 class DoseSection(Section):

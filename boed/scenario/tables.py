@@ -247,7 +247,7 @@ def _find_header(text: str, names: _Names, file: str) -> tuple[str, int]:
             best, choice = fit, (separator, number)
     if choice is None:
         first = next((line.strip() for line in top if line.strip()), None)
-        found = f"the first line is {first[:80]!r}" if first else "the file is empty"
+        start = f"the first line is {first[:80]!r}" if first else "the file is empty"
         wanted = ", ".join(list(names.names)[:12])
-        raise InputError(f"no header names any of the columns {wanted}; {found}", file=file)
+        raise InputError(f"no header names any of the columns {wanted}; {start}", file=file)
     return choice

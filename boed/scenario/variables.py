@@ -21,7 +21,8 @@ def numeric_array(value: Any) -> Array:
         raise InputError(f"expected a finite number or an array of them, not {str(value)[:60]!r}")
     if array.size > limits.ARRAY_ELEMENTS or array.ndim > limits.ARRAY_DIMENSIONS:
         raise InputError(
-            f"past the limit of {limits.ARRAY_ELEMENTS:,} elements and {limits.ARRAY_DIMENSIONS} dimensions"
+            f"past the limit of {limits.ARRAY_ELEMENTS:,} elements and {limits.ARRAY_DIMENSIONS}"
+            " dimensions"
         )
     return array.astype(float)
 

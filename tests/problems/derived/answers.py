@@ -129,10 +129,10 @@ def answers():
         "tilted_censoring": 3 * censored(),
         "many_outliers": 6 * (entropy(outliers, 5e-4) - stats.t(3, scale=0.05).entropy()),
         "many_kinks": 6 * blurred(NORMAL, stats.laplace(0, 0.05)),
-        "unknown_count": discrete(
-            stats.poisson.pmf(counts, 40), stats.binom.pmf(counts, counts[:, None], 0.9)
-        )
-        + np.log1p(1e4) / 2,
+        "unknown_count": (
+            discrete(stats.poisson.pmf(counts, 40), stats.binom.pmf(counts, counts[:, None], 0.9))
+            + np.log1p(1e4) / 2
+        ),
         "spike_and_slab": 3 * (entropy(slab) - stats.norm(0, 0.02).entropy()),
         "many_switches": 14 * two_levels(0.5, 1, 0.3),
         "far_threshold": two_levels(stats.norm.sf(3.2), 5, 1),
