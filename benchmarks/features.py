@@ -1,5 +1,6 @@
 """Time and memory of each feature, at a usual size and at ten times that or more."""
 
+import contextlib
 import importlib
 import subprocess
 import sys
@@ -194,6 +195,34 @@ def _workers() -> None:
         row(f"workers={workers}", result.model_runs, seconds)
 
 
+def _automatic_choice() -> None:
+    heading("Scenario", "auto, seconds", "Best single estimator", "Its seconds")
+    for name in (
+        "pharmacokinetics",
+        "nonlinear",
+        "delay_discounting",
+        "ab_test",
+        "death_process",
+        "enzyme",
+    ):
+        problem, times = bundled(name), {}
+        for estimator in ("auto", "enumerate", "pool", "adaptive", "grouped", "mlmc"):
+            with contextlib.suppress(boed.InputError):  # it does not apply
+                design = next(iter(problem.candidates))
+                runs = [
+                    timed(
+                        partial(
+                            boed.estimate, problem, design, estimator=estimator, seed=k, effort=0.03
+                        )
+                    )
+                    for k in range(3)
+                ]
+                if all(estimate.converged for estimate, _ in runs):
+                    times[estimator] = float(np.median([seconds for _, seconds in runs]))
+        automatic = times.pop("auto", np.inf)
+        row(name, automatic, *min(times.items(), key=lambda pair: pair[1], default=("none", "")))
+
+
 def main(only: list[str], seeds: int = 1) -> None:
     heading("From Python", "Seconds", "Peak MB", "Estimator", "Converged")
     for name in selected(PYTHON, only):
@@ -228,5 +257,7 @@ def main(only: list[str], seeds: int = 1) -> None:
                 float(np.median([t for t, _ in runs])),
                 ", ".join(f"{w:.3f}" for _, w in runs),
             )
+    if selected(["auto"], only):
+        _automatic_choice()
     if selected(["workers"], only):
         _workers()

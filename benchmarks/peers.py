@@ -70,27 +70,24 @@ def _planned(
 ) -> Reached:
     """For a plain nested estimator, whose error is too dear to measure by repetition.
 
-    Its variance and its bias are measured at `probe` inner draws, and the bias is taken to fall
-    as 1/M, which flatters it. The sizes that this calls for are then run once and timed.
+    Its bias is measured at `probe` inner draws and taken to fall as 1/M, which flatters it. At the
+    M that this calls for, batches are timed until their own spread leaves a small enough error.
     """
-    count, values, start = shapes[-1] * 2, [], time.perf_counter()
-    while time.perf_counter() - start < 12:
-        values.append(batch(count, probe))
-    bias, variance = np.mean(values) - truth, count * np.var(values, ddof=1)
-    n_inner = max(math.ceil(probe * bias / (ERROR / math.sqrt(3))), 1)
-    n_outer = variance / (ERROR**2 - (probe * bias / n_inner) ** 2)
+    values, start = [], time.perf_counter()
+    while time.perf_counter() - start < 6:
+        values.append(batch(shapes[-1], probe))
+    scale = probe * max(np.mean(values) - truth, 0)
+    n_inner = max(math.ceil(scale / (ERROR / math.sqrt(3))), 1)
+    allowed = ERROR**2 - (scale / n_inner) ** 2
     best = min(
         shapes, key=lambda n: min(timed(partial(batch, n, n_inner))[1] for _ in range(5)) / n
     )
-    value, seconds = timed(
-        lambda: np.mean([batch(best, n_inner) for _ in range(math.ceil(n_outer / best))])
-    )
-    return Reached(
-        seconds,
-        ERROR,
-        f"N={n_outer:.0f}, M={n_inner} in batches of {best}; error forecast, this run's was"
-        f" {value - truth:+.3f}",
-    )
+    values, start = [], time.perf_counter()
+    while len(values) < 10 or np.var(values, ddof=1) / len(values) > allowed:
+        values += [batch(best, n_inner) for _ in range(max(len(values) // 50, 1))]
+    setting = f"N={len(values) * best}, M={n_inner}, in batches of {best}"
+    outcome = f"error forecast; this run's was {np.mean(values) - truth:+.3f}"
+    return Reached(time.perf_counter() - start, ERROR, f"{setting}; {outcome}")
 
 
 def _nmc(case: rivals.Case, truth: float) -> Reached:
@@ -102,7 +99,7 @@ def _vnmc(case: rivals.Case, truth: float) -> Reached:
     options = []
     for steps in (150, 600):
         batch, training = timed(partial(rivals.pyro_vnmc, case, steps))
-        own = _planned(batch, truth, 4, [64, 256, 1024])
+        own = _planned(batch, truth, 1, [64, 256, 1024])
         options.append(
             Reached(
                 own.seconds + training,

@@ -10,6 +10,7 @@ from benchmarks.common import bundled, heading, row, sections, selected, timed
 from boed.evidence.preparation import prepare
 from boed.execution.runner import Runner
 from boed.optimisation.objective import Objective
+from boed.optimisation.space import Space
 from boed.sampling import Seed
 from boed.settings import Settings
 
@@ -49,6 +50,79 @@ def _plain_gp_minimize(problem: boed.Problem) -> tuple[dict, float]:
     return {"t": sorted(found.x)}, time.perf_counter() - start
 
 
+def _small_problems(seeds: int) -> None:
+    one, two = {"w": "normal(0, 1)"}, {"w": {"prior": "normal(0, 1)", "size": 2}}
+    repeated = {"y": {"distribution": "normal(w, 1)", "repeats": "n"}}
+    whole = {"low": 0, "high": 10, "integer": True}
+    spaced = {"t": {"low": 0, "high": 5, "size": 3, "min_gap": 0.5}}
+    cases = {
+        "three times 0.5 apart": (
+            boed.define(
+                parameters=one, design=spaced, observations={"y": "normal(w * exp(-t), 0.1)"}
+            ),
+            [0, 0.5, 1],
+        ),
+        "readings at 0.12 nats each": (
+            boed.define(
+                parameters=one,
+                design={"n": whole},
+                observations=repeated,
+                goal={"cost": "n", "nats_per_cost": 0.12},
+            ),
+            3,
+        ),
+        "ten readings split in two": (
+            boed.define(
+                parameters=two,
+                design={"n": whole | {"size": 2, "total": 10}},
+                observations=repeated,
+            ),
+            [5, 5],
+        ),
+    }
+    heading("Problem", "Seeds that find the exact optimum")
+    for name, (problem, best) in cases.items():
+        found = (boed.search(problem, seed=seed).best.design for seed in range(1, seeds + 1))
+        row(name, f"{sum(np.allclose(*own.values(), best, atol=0.01) for own in found)} of {seeds}")
+    turned = boed.define(
+        parameters=two,
+        design={"x": {"low": 0, "high": 4}},
+        observations={"y": "normal(w[0] * cos(x) + w[1] * sin(x), 1)"},
+    )
+    results = [
+        boed.rank(turned, [{"x": x} for x in np.linspace(0, 4, 50)], seed=seed)
+        for seed in range(1, seeds + 1)
+    ]
+    row(
+        "fifty equal designs: all tied",
+        f"{sum(all(d.tied_with_best for d in own) for own in results)} of {seeds}",
+    )
+    held = sum(own.best.interval[0] <= np.log(2) / 2 <= own.best.interval[1] for own in results)
+    row("fifty equal designs: the first's interval holds", f"{held} of {seeds}")
+
+
+def _stations(seeds: int) -> None:
+    """Every feasible subset is scored on 4,096 outcomes, and the best twenty are ranked."""
+    problem = bundled("stations")
+    with problem.working(), Runner(problem, Settings()) as runner:
+        space = Space(problem)
+        designs = [space.design(point) for point in space.every_point(5000)]
+        objective = Objective(prepare(problem, designs[0]), runner, Seed(_FRESH))
+        objective.calibrate(problem.candidates["current"], 0.02, 1e8)
+        order = np.argsort(-objective.scores(designs, 2).mean(axis=1))
+    best = boed.rank(problem, [designs[k] for k in order[:20]], tolerance=0.008, seed=_FRESH).best
+    found = [boed.search(problem, seed=seed).best.design for seed in range(1, seeds + 1)]
+    ranked = boed.rank(problem, {"all": best.design, **dict(enumerate(found))}, seed=_FRESH + 1)
+    heading("Stations", "Best of all", "Seeds tied with it", "Largest shortfall")
+    tied = sum(own.tied_with_best for own in ranked if own.name != "all")
+    row(
+        f"{len(designs)} subsets",
+        f"{best.eig:.3f}",
+        f"{tied} of {seeds}",
+        ranked[0].eig - ranked[-1].eig,
+    )
+
+
 def main(only: list[str], seeds: int = 10) -> None:
     heading(
         "Problem",
@@ -78,6 +152,10 @@ def main(only: list[str], seeds: int = 10) -> None:
             float(np.median(times)),
             max(times),
         )
+    if selected(["small"], only):
+        _small_problems(seeds)
+    if selected(["stations"], only):
+        _stations(seeds)
     if selected(["gp_minimize"], only):
         problem = _without_gap()
         heading("Search of 15 free times", "Seconds", "EIG")

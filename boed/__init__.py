@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 
 __all__ = [
     "BoedError", "Bounds", "Comparison", "Estimate", "Estimator", "InputError", "Interrupted",
-    "Problem", "Ranking", "RunError", "Size", "Study", "Terms", "check", "choose", "compare", "define",
-    "estimate", "load", "load_result", "nested", "observe", "rank", "register_estimator",
-    "search", "study",
+    "Problem", "Ranking", "RunError", "Size", "Study", "Terms", "check", "choose", "compare",
+    "define", "estimate", "load", "load_result", "nested", "observe", "rank",
+    "register_estimator", "search", "study",
 ]  # fmt: skip
 
 _HOMES = ("errors", "results", "estimators", "estimators.base", "views", "api")

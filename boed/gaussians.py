@@ -18,7 +18,7 @@ class Gaussians:
     criterion: float = np.inf  # BIC
 
     def log_parts(self, points: Array) -> Array:
-        """Each component's share times its density at `(n, dimension)` points: `(components, n)`."""
+        """Each component's weighted log density at `(n, dimension)` points: `(components, n)`."""
         white = (points - self.means[:, None]) @ np.linalg.inv(self.roots).swapaxes(1, 2)
         log_volume = np.log(np.diagonal(self.roots, axis1=1, axis2=2) * np.sqrt(2 * np.pi)).sum(1)
         return (np.log(self.shares) - log_volume)[:, None] - np.einsum(

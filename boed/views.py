@@ -1,4 +1,4 @@
-"""Results as Python users hold them: they save themselves, draw themselves and show in notebooks."""
+"""Results as Python users hold them: they save, draw and show themselves."""
 
 from collections.abc import Iterator
 from pathlib import Path

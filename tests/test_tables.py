@@ -109,7 +109,7 @@ cost = { choices = ["=low", "High"] }
 y = "normal(a * t * T + sum(xy, axis=None), where(cost == 'High', 1, 2))"
 [candidates]
 "=1+1" = { T = -0.1, t = [1, 2], xy = [[0, 1]], cost = "=low" }
-"#2, \\"é\\"" = { T = 0.123456789012345, t = [1.125, 2, 3, 4], xy = [[0, 1], [0.5, 0.25]], cost = "High" }
+"#2, \\"é\\"" = { T = 0.1234567, t = [1.125, 2, 3, 4], xy = [[0, 1], [0.5, 0.25]], cost = "High" }
 """
 
 

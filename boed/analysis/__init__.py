@@ -16,7 +16,7 @@ from boed.sampling import Seed
 
 
 def analyse(setup: Setup, designs: list[Estimate], runner: Runner, seed: Seed) -> Analysis:
-    """About the first design. A part that cannot be done leaves a note; the ranking still stands."""
+    """About the first design. A part that cannot be done leaves a note."""
     best, notes = designs[0], []
     experiment = Experiment(setup, setup.problem.read_design(best.design))
     slack = Slack(experiment, best, runner, seed.spawn("slack"))

@@ -20,7 +20,7 @@ _POSITIONS = 61
 def single_readings(
     experiment: Experiment, design: Design, draws: Draws, seed: Seed, chances: bool = False
 ) -> dict[str, Array]:
-    """Each observation without its repeats, `(*shape, draws)`. `chances` shows yes-or-no as such."""
+    """Each observation without its repeats, `(*shape, draws)`. `chances` replaces yes or no."""
     scope = Scope(
         experiment.model, {name: lift(v) for name, v in design.items()}, draws.z, draws.state
     )

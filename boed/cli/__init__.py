@@ -1,5 +1,6 @@
 """The `boed` command."""
 
+import io
 import sys
 
 from boed.cli.supervision import needs_supervision, supervise, supervised
@@ -10,5 +11,7 @@ def main() -> None:
         sys.exit(supervise(sys.argv[1:]))
     from boed.cli.commands import app
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some letters of a name
+        sys.stdout.reconfigure(errors="replace")
     with supervised():
         app(prog_name="boed")

@@ -48,6 +48,10 @@ def carry_out(command: str, arguments: dict[str, Any]) -> int:
     return 1
 
 
+def _print_json(value: object) -> None:
+    print(json.dumps(value, indent=1))
+
+
 @contextmanager
 def _quiet_stdout() -> Iterator[None]:
     """Send whatever plug-ins and their workers print to standard error."""
@@ -98,7 +102,7 @@ def _compute(
                 result = result.analysed()
                 result.save(folder, unit=unit)
     if json:
-        print(result.model_dump_json(indent=1))
+        _print_json(result.model_dump(mode="json"))
     else:
         show_result(result, Unit(unit))
         say(f"Wrote {folder / ('result.json' if no_report else 'report.html')}")
@@ -147,7 +151,7 @@ def _check(
     with _quiet_stdout():
         found = boed.check(boed.load(scenario, data=data, candidates=candidates), design)
     if output["json"]:
-        print(json.dumps(dataclasses.asdict(found), indent=1))
+        _print_json(dataclasses.asdict(found))
         return
     say(found.title, "bold")
     say(f"Values at the design “{found.design_name}”, over draws and elements:")
@@ -188,4 +192,4 @@ def _example(name: str | None) -> None:
 def _schema() -> None:
     from boed.scenario.schema import Scenario
 
-    print(json.dumps(Scenario.model_json_schema(), indent=1))
+    _print_json(Scenario.model_json_schema())

@@ -14,7 +14,7 @@ _REACH, _KNOTS_PER_UNIT = 8, 128
 def by_tail(
     z: Array, lower: Callable[..., Array], upper: Callable[..., Array], *shape: Array
 ) -> Array:
-    """A quantile from whichever tail keeps its digits: `lower(*shape, p)` or `upper(*shape, 1 - p)`."""
+    """From whichever tail keeps its digits: `lower(*shape, p)` or `upper(*shape, 1 - p)`."""
     z, *arguments = np.broadcast_arrays(z, *shape)
     result = np.empty(z.shape)
     tail = special.ndtr(-np.abs(z))

@@ -1,4 +1,4 @@
-"""Several independent readings of one distribution, reduced to sufficient statistics if it has them.
+"""Repeated readings of one distribution, reduced to sufficient statistics if it has them.
 
 A sufficient statistic carries all the information of its readings, so the EIG is unchanged, and
 a thousand repeats cost no more than one.

@@ -39,7 +39,7 @@ def terms(
 
     marginal = evidence(outcome=True, goal=False)
     if targets.everything:
-        # The generating draw is one of the inner ones, so averaging over them changes only the noise.
+        # The generating draw is an inner one, so averaging over them changes only the noise.
         known = Bounds.exactly(marginal.mean_log_likelihood)
     else:
         known = evidence(outcome=True, goal=True).bounds

@@ -52,7 +52,8 @@ class Estimator:
 
     `sides` says which ends of `Terms.bounds` really bound the EIG. `obstacle` gives the reason
     why the estimator does not apply, if any. `runs` and `overhead` forecast a round's model runs
-    and other work, and need only be right in proportion. The planner starts at `first`, and raises `n_inner` by `inner_step` up to `most_inner`.
+    and other work, and need only be right in proportion. The planner starts at `first`, and
+    raises `n_inner` by `inner_step` up to `most_inner`.
     """
 
     name: str

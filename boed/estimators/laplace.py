@@ -17,8 +17,9 @@ from boed.sampling import Seed
 
 
 def obstacle(experiment: Experiment) -> str | None:
-    if experiment.model.n_states > 1 or Integrand(experiment, outcome=True, goal=False).has_counts:
-        return "a parameter is discrete"
+    integrand = Integrand(experiment, outcome=True, goal=False)
+    if integrand.n_states > 1 or integrand.has_counts or not integrand.dimension:
+        return "the readings must depend on continuous parameters, and on no others"
     if experiment.problem.data or experiment.targets.names:
         return "it needs a prior, not data, and targets that are plain parameters"
     return needs_density(experiment)

@@ -2,7 +2,7 @@
 
 `mlmc` stops at M inner draws and has the biases of `nmc` and `pce` at that M, for about N x 16
 model runs rather than N x M; its error falls nearly as cost^(-1/2). `mlmc_randomised` has no last
-level and no bias, but finite variance only if the likelihood has light enough tails under the prior.
+level and no bias, but finite variance only if the likelihood has light tails under the prior.
 """
 
 import math

@@ -46,7 +46,7 @@ def _with_bends(scores: Array, extra: int) -> Array:
 
 
 def _pooled(readings: list[Array], count: int, most: int) -> Array:
-    """Means and spreads over each array's first axis, along which subjects or repeats usually lie."""
+    """Means and spreads over each array's first axis, where subjects usually lie."""
     parts = []
     for array in readings:
         rows = array.reshape(len(array) if array.ndim > 2 else 1, -1, array.shape[-1]).transpose(

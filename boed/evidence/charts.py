@@ -29,7 +29,7 @@ class Chart:
     start: tuple[float, ...]
 
     def solve(self, surface: Surface, z: Array, goal: Array, among: Array) -> tuple[Array, Array]:
-        """For `(dimension, n)` draws: the pivots' values, and log |det|, infinite without a root."""
+        """For `(dimension, n)` draws: the pivots, and log |det|, infinite without a root."""
         pivots, count = list(self.pivots), z.shape[1]
         x = np.repeat(np.array(self.start)[:, None], count, axis=1)
         log_slope, best, step = np.full(count, np.inf), np.full(count, np.inf), np.zeros_like(x)

@@ -202,7 +202,7 @@ class Experiment:
     def screened(
         self, draws: Draws, names: list[str], weights: Array, scope: Scope
     ) -> Draws | None:
-        """Refuse a model that is undefined on the prior; if only far in its tails, drop those draws.
+        """Refuse a model that is undefined on the prior; if only in its tails, drop those draws.
 
         `weights` are the draws' shares of their whole sample. None means that all are fine.
         """

@@ -136,7 +136,7 @@ class Shared(Integrand):
         return np.zeros((self.dimension, 1)), np.eye(self.dimension)
 
     def _groups(self, points: Points, given: Given, n_outer: int) -> tuple[Groups, Array]:
-        """A slot for every inner draw of every outcome, and the log weight of those beyond reach."""
+        """A slot for every draw of every outcome, and the log weight of those beyond reach."""
         shape = points.u.shape[1], n_outer
         u, beyond = self.within_reach(
             np.broadcast_to(points.u, (self.dimension, *shape)), np.zeros(self.dimension)

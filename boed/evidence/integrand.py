@@ -68,7 +68,7 @@ class Integrand:
         return Points(u, state)
 
     def reference(self, given: Given) -> tuple[Array, Array]:
-        """A Gaussian for the free coordinates before the outcome: centres, and a Cholesky factor."""
+        """A Gaussian for the free coordinates before the outcome: centres, and a root."""
         offset, slope, root = self.experiment.belief.conditional(self.free, self.held)
         return offset[:, None] + (slope @ given[HELD][:, 0] if self.held else 0), root
 

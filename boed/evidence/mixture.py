@@ -76,7 +76,7 @@ class Mixture:
         return np.einsum("nkdm,nkdm->nkm", white, white)
 
     def log_parts(self, u: Array, state: Array, freedom: float, n_states: int) -> Array:
-        """Each component's share times its density, `(n_outer, k, m)`; `state` is `(n_outer, m)`."""
+        """Each component's weighted density, `(n_outer, k, m)`; `state` is `(n_outer, m)`."""
         dimension = self.centre.shape[2]
         constant = special.gammaln((freedom + dimension) / 2) - special.gammaln(freedom / 2)
         constant -= dimension / 2 * np.log(freedom * np.pi)

@@ -25,9 +25,8 @@ def fit_posterior(experiment: Experiment) -> Belief:
     count = 256 if slow else 2048 * (1 + model.dimension // 8)
     z = np.array(sampling.normals(Seed(0), model.dimension, count))
     if integrand.dimension:
-        fitter = Fitter(
-            integrand, {}, 1, Effort(1 if slow else 2, integrand.dimension), Seed(0).generator()
-        )
+        level = 1 if slow else 3 if experiment.data_cost < 100 else 2
+        fitter = Fitter(integrand, {}, 1, Effort(level, integrand.dimension), Seed(0).generator())
         trial = fitter.weigh(fitter.fit(), count)
         z[integrand.free], state, log_weight = trial.u[0], trial.state[0], trial.log_weight[0]
     else:

@@ -264,7 +264,7 @@ class Fitter:
 
 @lru_cache(maxsize=64)
 def _cells(dimension: int, size: int, cells: int) -> Array:
-    """A fixed pool of normal points, ordered so that each run of `size / cells` is a compact cell."""
+    """Fixed normal points, ordered so that each run of `size / cells` is a compact cell."""
     points = sampling.normals(Seed(0), dimension, size)
     for depth in range(int(np.log2(cells))):
         groups = points.reshape(dimension, 2**depth, -1)

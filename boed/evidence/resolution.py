@@ -61,7 +61,7 @@ def _parents(model: Model, names: list[str], known: set[str]) -> set[str]:
 
 
 def _named_elements(problem: Problem, scope: Scope) -> tuple[dict[str, Array], list[Expression]]:
-    """Masks of the parameters' elements that are targets, and the targets that are anything else."""
+    """Masks of the parameters' elements that are targets, and all other targets."""
     model, formulas = problem.model, []
     masks: dict[str, Array] = {}
     for target in (stated.expression for stated in problem.goal.targets):

@@ -58,7 +58,7 @@ def _one_each(weights: Array, generator: np.random.Generator) -> Array:
 def fitted_rivals(
     integrand: Integrand, outer: Outer, level: int, count: int, seed: Seed, among: int | None = None
 ) -> tuple[Draws, Array]:
-    """`count` draws for each outcome, resampled from `among` importance draws, and the log evidence."""
+    """`count` draws for each outcome, resampled from `among` draws, and the log evidence."""
     generator, n_outer = seed.generator(), outer.draws.shape[1]
     own, effort = integrand.own_points(outer, generator), Effort(level, integrand.dimension)
     u, state = np.empty((integrand.dimension, count, n_outer)), np.empty((count, n_outer), int)

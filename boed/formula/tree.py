@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from boed import limits
 from boed.arrays import Array, own_shape, varies
 from boed.errors import InputError, suggestion
 from boed.formula.functions import FUNCTIONS, OPERATORS, common_shape, fixed_integer
@@ -22,11 +23,17 @@ class Tally:
     """Passed to a trial evaluation, to check shapes and to learn what one draw costs."""
 
     cost: float = 0.0
+    elements: int = 0
     width: int = 1  # elements of the largest array that varies between draws
 
     def add(self, value: Array, cost: float) -> None:
+        elements = math.prod(own_shape(value))
+        self.elements += elements
+        if self.elements > limits.MODEL_ELEMENTS:
+            raise InputError(
+                f"the formulas build more than {limits.MODEL_ELEMENTS:,} elements in all"
+            )
         if varies(value):
-            elements = math.prod(own_shape(value))
             self.cost += cost * elements
             self.width = max(self.width, elements)
 

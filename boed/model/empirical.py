@@ -131,7 +131,7 @@ class _Fixed:
 
 @dataclass(frozen=True, eq=False)
 class _Column:
-    """One column at a batch of draws. `root` has, for each component, a row of its Cholesky factor."""
+    """One column at a batch of draws. `root` has a row of each component's Cholesky factor."""
 
     centres: Array
     root: Array | None = None

@@ -1,92 +1,23 @@
-"""Users' Python code: functions for formulas, likelihoods, and `scipy.stats` priors."""
+"""Calling users' functions and likelihoods on batches of draws."""
 
 import hashlib
 import math
-import sys
-import traceback
-import types
 import uuid
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import special
 
-from boed.arrays import Array, Shape, lift, own_shape, varies
+from boed.arrays import Array, Shape, own_shape, varies
 from boed.distributions.base import Distribution, Rule
-from boed.errors import BoedError, InputError, RunError, suggestion
+from boed.errors import InputError
 from boed.formula import Tally, Values
 from boed.model.nodes import shown
+from boed.model.user_code import fault, guarded, resolved
 
 _MOST_REMEMBERED = 2**23  # numbers, over all remembered calls of one process
-_PACKAGE = str(Path(__file__).parents[1])
-
-
-@dataclass(frozen=True)
-class Imported:
-    """A name in a user's file. The text travels with it, so a worker needs no shared disk."""
-
-    path: str
-    source: bytes = field(repr=False)
-    name: str
-
-    @property
-    def identity(self) -> str:
-        return hashlib.sha256(self.path.encode() + self.source).hexdigest()[:24]
-
-    def resolve(self) -> Any:
-        module_name = f"boed_plugin_{self.identity}"
-        if module_name not in sys.modules:
-            module = sys.modules[module_name] = types.ModuleType(module_name)
-            module.__file__ = self.path
-            if (folder := str(Path(self.path).parent)) not in sys.path:
-                sys.path.append(folder)  # for the file's own neighbours
-            try:
-                exec(compile(self.source, self.path, "exec"), vars(module))
-            except (Exception, SystemExit) as error:
-                del sys.modules[module_name]
-                raise InputError(
-                    f"loading {Path(self.path).name} failed: {_fault(error)}"
-                ) from error
-        names = vars(sys.modules[module_name])
-        if self.name not in names:
-            hint = suggestion(
-                self.name, (name for name in names if callable(names[name]) and name[0] != "_")
-            )
-            raise InputError(f"{Path(self.path).name} does not define '{self.name}'{hint}")
-        return names[self.name]
-
-
-def _resolved(code: Any) -> Any:
-    return code.resolve() if isinstance(code, Imported) else code
-
-
-def _fault(error: BaseException) -> str:
-    """An exception with the user's own line: the innermost one outside boed and libraries."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [
-        f for f in frames if not f.filename.startswith(_PACKAGE) and "-packages" not in f.filename
-    ]
-    line = f" ({Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line})" if own else ""
-    return f"{type(error).__name__}: {error}{line}"
-
-
-def _guarded(call: Callable[[], Any], name: str, circumstances: Callable[[], str]) -> Array:
-    try:
-        result = call()
-    except BoedError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise RunError(f"{name} raised {_fault(error)} when given {circumstances()}") from error
-    try:
-        if result is None:
-            raise TypeError
-        return np.asarray(result, dtype=float)
-    except (TypeError, ValueError):
-        raise InputError(f"{name} must return numbers, not {str(result)[:60]}") from None
 
 
 def _by_draw(array: Array, draws: Shape) -> Array:
@@ -141,13 +72,13 @@ class UserFunction:
     def __call__(self, arguments: Sequence[Array], tally: Tally | None) -> Array:
         draws = np.broadcast_shapes((1, 1), *(argument.shape[-2:] for argument in arguments))
         batch = [_by_draw(argument, draws) for argument in arguments]
-        function, count = _resolved(self.code), math.prod(draws)
+        function, count = resolved(self.code), math.prod(draws)
         if self.vectorized:
 
             def call(part: slice) -> Any:
                 return function(*(argument[part] for argument in batch))
 
-            results = _guarded(
+            results = guarded(
                 lambda: call(slice(None)),
                 self.name,
                 lambda: self._given(batch, _culprit(call, count)),
@@ -173,7 +104,7 @@ class UserFunction:
             plain = [
                 argument.copy() if argument.ndim else argument.item() for argument in arguments
             ]
-            result = _guarded(lambda: function(*plain), self.name, lambda: self._given(batch, draw))
+            result = guarded(lambda: function(*plain), self.name, lambda: self._given(batch, draw))
             _remembered[key] = result = result.copy()
             if len(_remembered) * (result.size + 40) > _MOST_REMEMBERED:
                 _remembered.popitem(last=False)
@@ -216,7 +147,7 @@ class PluginLikelihood(Distribution):
             return f"the draw {_listed(values)} and the design {_listed(self.design)}"
 
         count = math.prod(draws)
-        result = _guarded(lambda: on(slice(None)), name, lambda: given(_culprit(on, count)))
+        result = guarded(lambda: on(slice(None)), name, lambda: given(_culprit(on, count)))
         value = _from_draws(result, draws, name)
         if not leading and np.isnan(result).any():
             raise InputError(f"simulate gives NaN at {given(np.argwhere(np.isnan(result))[0, 0])}")
@@ -259,11 +190,11 @@ class PluginLaw:
     @property
     def plugin(self) -> Any:
         if not self._instances:
-            found = _resolved(self.code)
+            found = resolved(self.code)
             try:
                 plugin = found() if isinstance(found, type) else found
             except Exception as error:
-                raise InputError(f"making the likelihood failed: {_fault(error)}") from error
+                raise InputError(f"making the likelihood failed: {fault(error)}") from error
             if not callable(getattr(plugin, "simulate", None)):
                 raise InputError("the likelihood needs a method simulate(params, design, rng)")
             self._instances["own"] = plugin
@@ -277,42 +208,3 @@ class PluginLaw:
         return PluginLikelihood(
             self.plugin, {name: values[name] for name in self.parameters}, design
         )
-
-
-@dataclass(frozen=True, eq=False)
-class ScipyPrior(Distribution):
-    """A frozen `scipy.stats` distribution of one variable. It is its own law."""
-
-    frozen: Any
-
-    def evaluate(self, values: Values, tally: Tally | None = None) -> "ScipyPrior":
-        return self
-
-    @property
-    def is_discrete(self) -> bool:
-        return hasattr(self.frozen, "logpmf") and not hasattr(self.frozen, "logpdf")
-
-    @property
-    def shape(self) -> Shape:
-        return np.shape(self.frozen.median())
-
-    def rules(self) -> list[Rule]:
-        median = lift(self.frozen.median())
-        return [Rule("the median", median, np.isfinite(median), "a finite number")]
-
-    def _apply(self, method: Callable[[Array], Array], x: Array) -> Array:
-        x = x * np.ones((*self.shape, 1, 1))
-        return np.moveaxis(method(np.moveaxis(x, (-2, -1), (0, 1))), (0, 1), (-2, -1))
-
-    def from_normal(self, z: Array) -> Array:
-        quantile = getattr(self.frozen, "ppf", None) or self.frozen.icdf
-        return self._apply(quantile, np.clip(special.ndtr(z), 1e-300, 1 - 2**-53))
-
-    def log_prob(self, x: Array) -> Array:
-        return self._apply(self.frozen.logpmf if self.is_discrete else self.frozen.logpdf, x)
-
-    def largest(self) -> Array | None:
-        low, high = map(lift, self.frozen.support())
-        listed = hasattr(getattr(self.frozen, "dist", self.frozen), "xk")  # may not be whole
-        usable = self.is_discrete and not listed and (low >= 0).all() and np.isfinite(high).all()
-        return high if usable else None

@@ -22,7 +22,7 @@ Factor = tuple[Distribution, Array]
 
 @dataclass(frozen=True, eq=False)
 class Row:
-    """One row of data. A value is NaN if missing; its side is -1 for `<value` and 1 for `>value`."""
+    """A value is NaN if missing; its side is -1 for `<value` and 1 for `>value`."""
 
     file: str | None
     place: str

@@ -99,7 +99,7 @@ def ascend(search: Search, until: float, rate: float) -> None:
                 slope, *(sign * 5 * np.sqrt(power / (1 - 0.98**step)) for sign in (-1, 1))
             )
         momentum, power = 0.8 * momentum + 0.2 * slope, 0.98 * power + 0.02 * slope**2
-        # Under a shared constraint the steps must keep their proportions, or it would settle wrongly.
+        # Under a shared constraint the steps must keep their proportions.
         scale = np.sqrt(
             (power[mask].mean() if _coupled(space) else (power + 0.1 * np.median(power[mask])))
             / (1 - 0.98**step)

@@ -189,7 +189,7 @@ class Space:
         return point
 
     def _kicked(self, point: Point, pinned: Array) -> Point:
-        """An equality in whole numbers may need one value to step away, so that others can meet it."""
+        """An equality in whole numbers may need one value to step away for others to meet it."""
         movable = np.flatnonzero(self.free & ~self.real & ~pinned)
         if not 2 <= len(movable) <= 8 or not any(
             m.equal and m.violation for m in self.problem.margins(self.design(point))

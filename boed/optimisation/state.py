@@ -131,7 +131,7 @@ class Search:
         self.history.append((self.evaluations, point, self.best_score))
 
     def challenge(self, point: Point, level: int, doubt: float) -> bool:
-        """Adopt a point if it beats the best by `doubt` standard errors, on draws that did not pick it."""
+        """Adopt a point if it beats the best by `doubt` standard errors, on fresh draws."""
         self.reseed()
         holder, rival = self.scores([self.best, point], level)
         if not np.isfinite(lead := rival - holder).all():

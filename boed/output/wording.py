@@ -5,14 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from boed.errors import InputError
-from boed.results import (
-    ComparisonRecord,
-    Difference,
-    Estimate,
-    RankingRecord,
-    Stored,
-    StudyRecord,
-)
+from boed.results import ComparisonRecord, Difference, Estimate, RankingRecord, Stored, StudyRecord
 
 
 @dataclass(frozen=True)

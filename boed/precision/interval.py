@@ -42,7 +42,7 @@ class Summary:
         return np.array([getattr(replicate, name) for replicate in self.replicates], float)
 
     def _pooled(self, name: str) -> Array:
-        """Values whose mean is the ratio over all replicates, which has less bias than their own."""
+        """Values whose mean is the ratio over all replicates, which is less biased."""
         values = self.field(name)
         if not np.isfinite(values).all():
             return values
@@ -120,7 +120,7 @@ class Summary:
         return (high - low) / 2
 
     def eig(self, tolerance: float) -> float:
-        """The middle of the bounds; but an upper bound can be wildly high, so stay near the lower."""
+        """The middle of the bounds; but an upper one can be wild, so stay near the lower."""
         if self.values is not None and math.isfinite(value := float(self.values.mean())):
             return max(value, 0.0)
         lower = max(self.lower, 0.0)

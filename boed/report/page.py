@@ -6,10 +6,12 @@ from functools import cache
 import jinja2
 
 from boed.output.wording import Unit, main_rows
-from boed.report import sections
 from boed.report.design_figures import design_drawings
 from boed.report.method_figures import comparison_drawings, study_drawings
+from boed.report.method_sections import comparison_sections, study_sections
 from boed.report.ranking_figures import ranking_drawings
+from boed.report.ranking_sections import ranking_sections
+from boed.report.section import Section
 from boed.report.style import Drawing
 from boed.results import ComparisonRecord, RankingRecord, Stored, StudyRecord
 
@@ -25,15 +27,15 @@ def _templates() -> jinja2.Environment:
     )
 
 
-def _contents(result: Stored, unit: Unit) -> tuple[list[sections.Section], dict[str, Drawing]]:
+def _contents(result: Stored, unit: Unit) -> tuple[list[Section], dict[str, Drawing]]:
     if isinstance(result, RankingRecord):
-        return sections.ranking_sections(result, unit), ranking_drawings(
+        return ranking_sections(result, unit), ranking_drawings(result, unit) | design_drawings(
             result, unit
-        ) | design_drawings(result, unit)
+        )
     if isinstance(result, ComparisonRecord):
-        return sections.comparison_sections(result, unit), comparison_drawings(result, unit)
+        return comparison_sections(result, unit), comparison_drawings(result, unit)
     assert isinstance(result, StudyRecord)
-    return sections.study_sections(result), study_drawings(result)
+    return study_sections(result), study_drawings(result)
 
 
 def figures(result: Stored, unit: Unit) -> dict[str, Drawing]:

@@ -3,12 +3,14 @@
 import graphlib
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from boed import limits
 from boed.arrays import Array, lift
+from boed.distributions.borrowed import ScipyPrior
 from boed.distributions.catalogue import CATALOGUE, Law
 from boed.errors import InputError, located, suggestion
 from boed.formula import Call, Expression, Name, Tally, Values, is_name, parse
@@ -17,8 +19,10 @@ from boed.formula.tree import Index
 from boed.model.empirical import empirical_nodes
 from boed.model.graph import FUTURE, Model
 from boed.model.nodes import AnyLaw, Computed, Node, Observation, Parameter
-from boed.model.ode import FAILED, SOLUTION, Dose, Ode
-from boed.model.plugins import Imported, PluginLaw, ScipyPrior, UserFunction
+from boed.model.ode import SOLUTION, Dose, Ode
+from boed.model.ode_solver import FAILED, solve
+from boed.model.plugins import PluginLaw, UserFunction
+from boed.model.user_code import Imported
 from boed.model.variables import Variable
 from boed.scenario.files import Folder
 from boed.scenario.imports import draw_names, read_draws
@@ -267,7 +271,7 @@ class Assembly:
         ode = Ode(
             section.time, initial, rates, tuple(doses), self._moving_formulas(section.time, rates)
         )
-        self.nodes[SOLUTION] = Computed("ode", ode.uses, ode.evaluate)
+        self.nodes[SOLUTION] = Computed("ode", ode.uses, partial(solve, ode))
         for name in rates:
             self._claim(name, "ode.rates")
             self.nodes[name] = Computed("ode", frozenset([SOLUTION]), _State(name), FAILED)

@@ -37,7 +37,7 @@ def _listed(item: Any) -> BeforeValidator:
 
 
 Formula = Annotated[str, BeforeValidator(_formula, json_schema_input_type=str | float | list[Any])]
-Size = Annotated[list[Annotated[int, Field(ge=1, strict=True)]], _listed(int)]
+Size = Annotated[list[Annotated[int, Field(ge=1)]], _listed(int)]
 
 
 class ColumnSection(Section):

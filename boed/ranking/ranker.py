@@ -1,26 +1,18 @@
-"""Ranking designs: estimates to a tolerance, paired differences, and ties.
-
-Designs share random numbers, so their differences are sharper than their own intervals. The first
-of several near-equal designs is first partly by luck, so the intervals of all designs tied with it
-are widened until they hold at once.
-"""
+"""Sharing a budget between designs, and finding those tied with the first."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
 
-from boed.errors import BoedError, InputError
-from boed.estimators.replicate import Job
-from boed.evidence.experiment import Experiment
+from boed.errors import InputError
+from boed.estimators.replicate import Job, Replicate
 from boed.evidence.setup import SLOW_RUN, Setup
 from boed.execution.runner import Runner
 from boed.model.ode import SOLUTION
-from boed.model.variables import Design
-from boed.precision.diagnostics import MORE_WORK, diagnose, finite
 from boed.precision.forecast import Allowance
-from boed.precision.interval import MISS_RATE, Summary, paired_difference
-from boed.precision.pursuit import Pursuit, Request
-from boed.results import Difference, Estimate, Plan
+from boed.precision.interval import MISS_RATE
+from boed.precision.pursuit import Pursuit
+from boed.precision.requests import Request
+from boed.ranking.standing import Entry, Standing
+from boed.results import Estimate
 from boed.sampling import Seed
 
 _WORK = 100e9  # about a minute on two cores
@@ -28,64 +20,8 @@ _SLOW_RUNS = 17_000
 _TIE_WORK = 5e9  # spent, at most, on telling the leaders apart
 
 
-@dataclass(frozen=True, eq=False)
-class Entry:
-    name: str
-    origin: Literal["candidate", "search"]
-    design: Design
-
-
 def default_tolerance(best_eig: float) -> float:
     return min(max(0.02 * best_eig, 1e-4), 0.02)
-
-
-class Standing:
-    """A design in the running."""
-
-    def __init__(self, entry: Entry, setup: Setup, estimator: str) -> None:
-        problem = setup.problem
-        self.entry, self.tightening, self.multiplicity = entry, 1.0, 1
-        self.breaks = [
-            t for name, v in problem.variables.items() for t in v.breaks(entry.design[name])
-        ]
-        self.pursuit: Pursuit | None = None
-        self.cost, self.penalty, self.failure = (
-            None,
-            0.0,
-            "it was not estimated before the run stopped",
-        )
-        try:
-            self.breaks = problem.breaks(entry.design)
-            self.cost, self.penalty = problem.cost(entry.design), problem.penalty(entry.design)
-            experiment = Experiment(setup, entry.design)
-            if self.breaks:  # outside its bounds a model may well be undefined
-                experiment.outer(Seed(0), 4 if setup.slow else 4096)
-        except BoedError as error:
-            if not self.breaks:
-                error.cause += f" (in the design '{entry.name}')" * (
-                    "the design" not in error.cause
-                )
-                raise
-            self.failure = f"the model cannot be run at this design: {error}"
-        else:
-            self.pursuit = Pursuit(experiment, estimator)
-
-    @property
-    def summary(self) -> Summary | None:
-        return self.pursuit.summary if self.pursuit else None
-
-    def lead(self, other: "Standing", miss_rate: float) -> tuple[float, float, float]:
-        """This design's score less another's, and an interval, from their latest shared draws."""
-        assert self.pursuit and other.pursuit and self.summary and other.summary
-        shared = max(self.pursuit.by_stream.keys() & other.pursuit.by_stream.keys(), default=None)
-        pairs = [(self.summary, other.summary)]
-        pairs += (
-            [(self.pursuit.by_stream[shared], other.pursuit.by_stream[shared])] if shared else []
-        )
-        leads = (paired_difference(*pair, miss_rate) for pair in pairs)
-        value, low, high = min(leads, key=lambda lead: lead[2] - lead[1])
-        shift = other.penalty - self.penalty
-        return value + shift, low + shift, high + shift
 
 
 class Ranker:
@@ -163,9 +99,7 @@ class Ranker:
                 return
             self._carry_out(requests)
             if all(request.final for _, request in requests):
-                tied = self._tied()
-                for standing in self.standings:
-                    standing.multiplicity = len(tied) if standing in tied else 1
+                self._widen_tied()
 
     def _carry_out(self, requests: list[tuple[Pursuit, Request]]) -> None:
         runner, work = self.runner, sum(request.work for _, request in requests)
@@ -179,21 +113,15 @@ class Ranker:
                 if number < request.replicates:
                     seed = self.seed.spawn(*request.stream, request.start + number)
                     owners.append(position)
+                    caps = allowed / request.replicates, request.most_work / request.replicates
                     jobs.append(
-                        Job(
-                            pursuit.experiment,
-                            request.estimator,
-                            request.size,
-                            seed,
-                            allowed / request.replicates,
-                            request.most_work / request.replicates,
-                        )
+                        Job(pursuit.experiment, request.estimator, request.size, seed, *caps)
                     )
         # The first pilot may overrun the clock a little: without it there is nothing to report.
         results = runner.replicates(
             jobs, work, "Estimating" if final else "Planning", 0 if self.spent else 5
         )
-        finished: list[list] = [[] for _ in requests]
+        finished: list[list[Replicate]] = [[] for _ in requests]
         for position, result in zip(owners, results, strict=True):
             finished[position] += [result] if result else []
         for (pursuit, request), replicates in zip(requests, finished, strict=True):
@@ -249,83 +177,21 @@ class Ranker:
         if aim / tolerance >= best.tightening:
             return False
         for standing, pursuit, _ in leaders:
-            standing.tightening, pursuit.finals = (
-                aim / tolerance,
-                turn,
-            )  # one stream keeps them paired
+            standing.tightening = aim / tolerance
+            pursuit.finals = turn  # one stream keeps them paired
         return True
 
-    def _estimates(self) -> list[Estimate]:
-        ordered, tied, tolerance = self._ordered(), self._tied(), self.tolerance
-        for standing in ordered:
+    def _widen_tied(self) -> set[Standing]:
+        tied = {*self._tied()}
+        for standing in self.standings:
             standing.multiplicity = len(tied) if standing in tied else 1
-        return [
-            self._estimate(s, rank, ordered[0], s in tied, tolerance)
-            for rank, s in enumerate(ordered, 1)
-        ]
+        return tied
 
-    def _estimate(
-        self, standing: Standing, rank: int, best: Standing, tied: bool, tolerance: float
-    ) -> Estimate:
-        entry, summary, pursuit = standing.entry, standing.summary, standing.pursuit
-        warnings = (
-            [f"infeasible, as it breaks: {'; '.join(standing.breaks)}"] if standing.breaks else []
-        )
-        blank = Estimate(
-            rank=rank,
-            name=entry.name,
-            origin=entry.origin,
-            design=self.setup.problem.plain(entry.design),
-            eig=None,
-            se=None,
-            interval=(0, None),
-            score=None,
-            feasible=not standing.breaks,
-            tied_with_best=tied,
-            converged=False,
-            warnings=[*warnings, standing.failure],
-            cost=standing.cost,
-            breaks=standing.breaks,
-        )
-        if summary is None or pursuit is None:
-            return blank
-        found = diagnose(summary, tolerance, pursuit.automatic)
-        failures = [f"{failure}; {own.remedy}" for own, failure in found if not own.passed]
-        half_width, eig = summary.half_width(standing.multiplicity), summary.eig(tolerance)
-        if not failures and (half_width > tolerance or summary is not pursuit.final):
-            cause = "the run was stopped" if self.runner.interrupted else "the budget ran out"
-            failures = [
-                f"{cause} at a half-width of {half_width:.2g} nats, with a tolerance of"
-                f" {tolerance:.2g}; {MORE_WORK}"
-            ]
-        low, high = summary.interval(standing.multiplicity)
-        difference = None
-        if standing is not best and best.summary:
-            value, least, most = standing.lead(best, MISS_RATE)
-            difference = Difference(value=value, interval=(finite(least), finite(most)))
-        size = summary.size
-        plan = Plan(
-            estimator=summary.estimator.name,
-            reason=pursuit.reason,
-            n_outer=size.n_outer * size.rounds,
-            n_inner=size.n_inner,
-            replicates=len(summary.replicates),
-        )
-        return blank.model_copy(
-            update={
-                "eig": eig,
-                "se": finite(summary.se),
-                "interval": (float(low), finite(high)),
-                "score": eig - standing.penalty,
-                "converged": not failures,
-                "warnings": warnings + failures,
-                "bounds": (
-                    max(min(summary.lower, summary.upper), 0.0),
-                    finite(max(summary.lower, summary.upper, 0.0)),
-                ),
-                "difference": difference,
-                "plan": plan,
-                "diagnostics": [own for own, _ in found],
-                "model_runs": pursuit.model_runs,
-            }
-        )
+    def _estimates(self) -> list[Estimate]:
+        ordered, tied, tolerance = self._ordered(), self._widen_tied(), self.tolerance
+        return [
+            standing.estimate(
+                rank, ordered[0], standing in tied, tolerance, self.runner.interrupted
+            )
+            for rank, standing in enumerate(ordered, 1)
+        ]
