@@ -87,7 +87,10 @@ def _planned(
         values += [batch(best, n_inner) for _ in range(max(len(values) // 50, 1))]
     setting = f"N={len(values) * best}, M={n_inner}, in batches of {best}"
     outcome = f"error forecast; this run's was {np.mean(values) - truth:+.3f}"
-    return Reached(time.perf_counter() - start, ERROR, f"{setting}; {outcome}")
+    error = abs(np.mean(values) - truth)  # far beyond the forecast, it disproves it
+    return Reached(
+        time.perf_counter() - start, ERROR if error < 4 * ERROR else error, f"{setting}; {outcome}"
+    )
 
 
 def _nmc(case: rivals.Case, truth: float) -> Reached:
@@ -103,11 +106,11 @@ def _vnmc(case: rivals.Case, truth: float) -> Reached:
         options.append(
             Reached(
                 own.seconds + training,
-                ERROR,
+                own.rmse,
                 f"{steps} training steps ({training:.1f} s); {own.setting}",
             )
         )
-    return min(options, key=lambda own: own.seconds)
+    return min(options, key=lambda own: (own.rmse, own.seconds))
 
 
 def _pyapprox(case: rivals.Case, truth: float) -> Reached:

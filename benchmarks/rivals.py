@@ -115,7 +115,9 @@ def pyro_vnmc(case: Case, steps: int) -> Callable[[int, int], float]:
         shape = pyro.param(
             "shape", torch.eye(case.dimension), constraint=distributions.constraints.lower_cholesky
         )
-        size = (own @ pyro.param("size", torch.zeros(own.shape[-1], 1)) / 4).exp()
+        size = (
+            (own @ pyro.param("size", torch.zeros(own.shape[-1], 1)) / 4).exp().expand(mean.shape)
+        )
         noise = distributions.MultivariateNormal(
             torch.zeros(case.dimension), scale_tril=root @ shape
         ).expand(design.shape[:-1])

@@ -49,6 +49,16 @@ def test_slack_and_dropped_readings_match_the_closed_form():
     assert drops == pytest.approx([math.log(18 / 17) / 2, math.log(9) / 2], abs=0.01)
 
 
+def test_an_element_that_would_only_be_broadcast_is_not_dropped():
+    problem = line(
+        design={"t": {"low": 0, "high": 4, "size": 2}},
+        observations={"y": "normal(slope * t * [1, 2], 1)"},
+    )
+    analysis = boed.rank(problem, [{"t": [1, 4]}]).analysed().analysis
+    assert analysis.slices
+    assert not analysis.compromises
+
+
 def test_variants_say_whether_the_recommendation_survives():
     problem = line(
         constants={"peak": 1},

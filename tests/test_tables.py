@@ -52,6 +52,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, content):
         ("x,y\n,2\n", ["line 2", "needs a value for 'x'"]),
         ("x,reading\n1,2\n", ["no column 'y'"]),
         ("", ["empty"]),
+        ("x,y\n#DIV/0!,2\n", ["line 2", "not a number"]),
+        ("who,x,y\na,1,2\nb,1,2\nTotal,2,4\n", ["line 4", "summary"]),
         (b"PK\x03\x04\x00\x00\xff\xfe\x00\x81", ["not a text file"]),
         ('x,y\n1,"2\n3,4\n', ["quote"]),
     ],
@@ -121,6 +123,18 @@ def test_a_ranking_fed_back_gives_the_same_designs(tmp_path):
     again = boed.load(tmp_path / "bare.toml", candidates=table)
     assert {name: again.plain(design) for name, design in again.candidates.items()} == {
         d.name: d.design for d in result
+    }
+
+
+def test_typed_candidates_keep_odd_names_in_any_letter_case(tmp_path):
+    text = 'name,t,t[0],t[1],"xy[0,0]",cost\n#1,2,3,,0.5,high\n# a note\n'
+    scenario = written(tmp_path, bare_toml=MIXED.split("[candidates]")[0], typed_csv=text)
+    problem = boed.load(scenario, candidates=tmp_path / "typed.csv")
+    assert problem.plain(problem.candidates["#1"]) == {
+        "T": 2,
+        "t": [3],
+        "xy": [[0.5]],
+        "cost": "High",
     }
 
 

@@ -253,6 +253,11 @@ class Slack:
         designs = [
             self.design | {n: np.delete(self.design[n], k, axis=0) for n in arrays} for k in places
         ]
+        try:  # a shorter array might only be broadcast over the same readings
+            if self.experiment.at(designs[0]).readings >= self.experiment.readings:
+                return {}
+        except BoedError:  # the model needs this length
+            return {}
         level = self._level(len(designs), self.budget / 3)
         if (
             level is None

@@ -23,7 +23,7 @@ _TOKEN = re.compile(
 )
 _RESERVED = ("and", "or", "not", "None")
 _SYMBOLS = {*"+-*/@<>=()[],:", "**", "<=", ">=", "==", "!="}
-_SPELLINGS = {"^": "**", "−": "-", "×": "*", "≤": "<=", "≥": ">="}
+_SPELLINGS = {"^": "**", "−": "-", "–": "-", "×": "*", "≤": "<=", "≥": ">="}
 _HINTS = {"&": "; use 'and'", "|": "; use 'or'", "!": "; use 'not'", "~": "; use '=' or 'not'"}
 _OPERATORS: dict[type, str] = {
     ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.Pow: "^", ast.MatMult: "@",

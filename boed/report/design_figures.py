@@ -46,8 +46,8 @@ def _bands(simulated: Simulated, variable: VariableRecord | None) -> Figure:
         legend(drawn)
         return drawn
     if variable is None:
-        axes.bar(x, most - least, bottom=least, color=SKY, alpha=0.3, label="90% of readings")
-        axes.bar(x, high - low, bottom=low, color=SKY, label="50%")
+        axes.bar(x, most - least, 0.5, bottom=least, color=SKY, alpha=0.3, label="90% of readings")
+        axes.bar(x, high - low, 0.5, bottom=low, color=SKY, label="50%")
         axes.plot(x, median, "o", color=BLUE, ms=3, label="median")
         axes.xaxis.set_major_locator(ticker.MaxNLocator(integer=True))
         axes.set_xlabel("Reading")
@@ -116,7 +116,7 @@ def _elements(values: Array, variable: VariableRecord) -> Figure:
         axes.invert_yaxis()
     else:
         if variable.kind in ("allocation", "whole"):
-            bars = axes.bar(range(len(values)), values, color=BLUE)
+            bars = axes.bar(range(len(values)), values, 0.6, color=BLUE)
             axes.bar_label(bars, fmt="%.4g" if len(values) <= 12 else "", fontsize=8)
             axes.margins(y=0.12)
         else:

@@ -215,7 +215,7 @@ def read_draws(
         raise InputError("expected a column of finite numbers, of one length, for each parameter")
     weights = np.ones(lengths.pop()) if weights is None else weights
     if not ((weights >= 0) & (weights < np.inf)).all() or np.count_nonzero(weights) < 2:
-        raise InputError("weights cannot be negative, and at least two rows need some weight")
+        raise InputError("expected at least two rows that have weight, and no negative weight")
     return columns, weights / weights.max()
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from boed import limits
 from boed.arrays import Array
-from boed.errors import InputError, suggestion
+from boed.errors import InputError, located, suggestion
 from boed.scenario.files import Folder
 
 _SEPARATORS = ";\t,| "  # in a tie the earlier wins, so a lone column keeps its decimal commas
@@ -25,6 +25,8 @@ _ROWS_ABOVE_HEADER = 100
 _MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "none", "."}
 _TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
 _ELEMENT = re.compile(r"(.+?)((?:\[\d+(?:[,;]\d+)*\])+|(?:\.\d+)+\.)")  # t[0], t[0,1], R's t.0.
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]|#[Nn]/?[A-Za-z]")
+_SUMMARY = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 _GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ",."}
 _SPACED = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
 
@@ -62,6 +64,22 @@ class _Names:
             ] or options
         options = [base] if base in options else options
         return (options[0], element) if len(options) == 1 else None
+
+    def columns(self, header: list[str]) -> dict[str, list[Column]]:
+        matches = {
+            position: found for position, cell in enumerate(header) if (found := self.match(cell))
+        }
+        indexed = {name for name, element in matches.values() if element}
+        columns: dict[str, list[Column]] = {}
+        seen = set()
+        for position, (name, element) in matches.items():
+            if name in indexed and not element:  # t beside t[0] is T, in another case
+                name = next((n for n in self.alike[_folded(name)] if n not in indexed), name)
+            if (name, element) in seen:
+                raise InputError(f"two columns are named '{header[position].strip()}'")
+            seen.add((name, element))
+            columns.setdefault(name, []).append(Column(position, element))
+        return columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,30 +208,29 @@ def read_table(
         len(row) == len(header) + 1 and row[0] == str(k + 1) for k, (_, row) in enumerate(body)
     ):
         header = ["", *header]  # R's write.table gives its row numbers no heading
-    columns: dict[str, list[Column]] = {}
-    seen = set()
-    for position, cell in enumerate(header):
-        if found := names.match(cell):
-            if found in seen:
-                raise InputError(
-                    f"two columns are named '{cell.strip()}'", f"line {header_line}", file
-                )
-            seen.add(found)
-            columns.setdefault(found[0], []).append(Column(position, found[1]))
+    with located(f"line {header_line}", file):
+        columns = names.columns(header)
     named = max(position for position, cell in enumerate(header) if cell.strip()) + 1
-    body = [(line, row) for line, row in body if row != header and not _is_comment(row)]
+    labelled = _folded(header[0]) == "name"  # a design may well be named "#1"
+    body = [
+        (line, row)
+        for line, row in body
+        if row != header and ((labelled and any(row[1:])) or not _is_comment(row))
+    ]
     for line, row in body:
         if any(cell.strip() for cell in row[named:]):
             hint = "; with decimal commas, separate the columns by semicolons" * (separator == ",")
             raise InputError(f"{len(row)} cells under {named} headings{hint}", f"line {line}", file)
         row += [""] * (len(header) - len(row))
-    return Table(
-        file, separator, header, [row for _, row in body], [line for line, _ in body], columns
-    )
+    if len(body) > 2 and _SUMMARY.fullmatch(label := body[-1][1][0].strip()):
+        cause = f"a last row labelled '{label}' looks like a summary; delete or rename it"
+        raise InputError(cause, f"line {body[-1][0]}", file)
+    lines, rows = [line for line, _ in body], [row for _, row in body]
+    return Table(file, separator, header, rows, lines, columns)
 
 
 def _is_comment(row: list[str]) -> bool:
-    return row[0].lstrip().startswith("#") and row[0].strip().casefold() not in _MISSING
+    return row[0].lstrip().startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row[0].strip())
 
 
 def _records(text: str, separator: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
