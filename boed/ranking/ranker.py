@@ -140,15 +140,21 @@ class Ranker:
 
         return sorted(self.standings, key=order)
 
+    @property
+    def _miss_rate(self) -> float:
+        """For one difference, when any pair of feasible designs might have been compared."""
+        count = sum(not standing.breaks for standing in self.standings)
+        return MISS_RATE / max(count * (count - 1) / 2, 1)
+
     def _tied(self) -> list[Standing]:
-        """The first and those not shown worse. Any pair might have been the one compared."""
+        """The first and those not shown worse."""
         best, *others = self._ordered()
         if best.summary is None:
             return [best]
         others = [
             other for other in others if other.summary and bool(other.breaks) == bool(best.breaks)
         ]
-        miss_rate = MISS_RATE / max(len(others) * (len(others) + 1) / 2, 1)
+        miss_rate = self._miss_rate
         return [best, *(other for other in others if best.lead(other, miss_rate)[1] <= 0)]
 
     def _tighten_ties(self, spare: float) -> bool:
@@ -188,10 +194,9 @@ class Ranker:
         return tied
 
     def _estimates(self) -> list[Estimate]:
-        ordered, tied, tolerance = self._ordered(), self._widen_tied(), self.tolerance
+        ordered, tied = self._ordered(), self._widen_tied()
+        shared = self.tolerance, self._miss_rate, self.runner.interrupted
         return [
-            standing.estimate(
-                rank, ordered[0], standing in tied, tolerance, self.runner.interrupted
-            )
+            standing.estimate(rank, ordered[0], standing in tied, *shared)
             for rank, standing in enumerate(ordered, 1)
         ]

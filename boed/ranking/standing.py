@@ -8,7 +8,7 @@ from boed.evidence.experiment import Experiment
 from boed.evidence.setup import Setup
 from boed.model.variables import Design
 from boed.precision.diagnostics import MORE_WORK, diagnose, finite
-from boed.precision.interval import MISS_RATE, Summary, paired_difference
+from boed.precision.interval import Summary, paired_difference
 from boed.precision.pursuit import Pursuit
 from boed.results import Difference, Estimate, Plan
 from boed.sampling import Seed
@@ -66,7 +66,13 @@ class Standing:
         return value + shift, low + shift, high + shift
 
     def estimate(
-        self, rank: int, best: "Standing", tied: bool, tolerance: float, stopped: bool
+        self,
+        rank: int,
+        best: "Standing",
+        tied: bool,
+        tolerance: float,
+        miss_rate: float,
+        stopped: bool,
     ) -> Estimate:
         entry, summary, pursuit = self.entry, self.summary, self.pursuit
         warnings = [f"infeasible, as it breaks: {'; '.join(self.breaks)}"] if self.breaks else []
@@ -100,7 +106,7 @@ class Standing:
         low, high = summary.interval(self.multiplicity)
         difference = None
         if self is not best and best.summary:
-            value, least, most = self.lead(best, MISS_RATE)
+            value, least, most = self.lead(best, miss_rate)
             difference = Difference(value=value, interval=(finite(least), finite(most)))
         size = summary.size
         plan = Plan(
