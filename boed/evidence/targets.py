@@ -162,7 +162,7 @@ class Targets:
                 pivots[:, part], log_slope = own.solve(
                     surface, points[:, part], goal[:, part], part
                 )
-                points[np.ix_(list(own.pivots), part)] = pivots[:, part]
+                points[np.array(own.pivots)[:, None], part] = pivots[:, part]
                 taken = (
                     owners(self.charts[:number], surface, points[:, part], goal[:, part], part) >= 0
                 )

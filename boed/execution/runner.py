@@ -36,6 +36,7 @@ _WORTH_PROCESSES = 1.5e9  # work, in all, that repays starting them
 _WORTH_SENDING = 4e6  # work that repays a trip to them
 _WORTH_THREADS = 3e6  # work in one job, below which threads only queue for the interpreter
 _PARCEL = 1e8  # work sent at a time
+_CHECKING_RUNS = 50  # that timing and trying out a user's code may take from a cap
 _WORTH_KEEPING = 0.02  # seconds
 
 _libraries = cache(ThreadpoolController)
@@ -74,6 +75,8 @@ class Runner:
         self._starting: list[Future[None]] | None = None
         self.interrupted = False
         self.work, self.model_runs, self._job_seconds = 0.0, 0, 0.0
+        if settings.max_model_runs and problem and problem.runs_user_code:
+            self.model_runs = _CHECKING_RUNS
         self._offered, self._stack = 0.0, ExitStack()
         self._shared: Executor | None = None
         self._checkpoint: Checkpoint | None = None

@@ -169,6 +169,7 @@ class Objective:
         size, count = self.gauge.at(level, self.reference)
         seeds = [self.seed.spawn(self.turn, level, k) for k in range(count)]
         experiments = [self.reference.at(design) for design in designs]
+        self.charge([Meter(runs=2) for own in experiments if own.per_draw])  # their trial draws
         jobs = [
             Job(e, self.gauge.estimator, size, seed, one_sided=True)
             for seed in seeds
