@@ -167,12 +167,8 @@ def main(only: list[str], seeds: int = 10) -> None:
                 "candidates": {},
             }
         )
-        for effort in (1, 0.3):
-            result, seconds = timed(lambda effort=effort: boed.search(bare, effort=effort))
-            found[f"boed.search with no candidates, effort={effort}, ranking included"] = (
-                result.best.design,
-                seconds,
-            )
+        result, seconds = timed(partial(boed.search, bare))
+        found["boed.search with no candidates, ranking included"] = result.best.design, seconds
         for name, (design, seconds) in found.items():
             row(
                 name,

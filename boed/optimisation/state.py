@@ -12,7 +12,6 @@ from boed.optimisation.objective import TOP_LEVEL, Objective
 from boed.optimisation.space import Point, Space
 from boed.sampling import Seed
 
-_WORK_PER_VALUE = 0.55e9
 _SLOW_RUNS = 40_000
 _SEARCH_SHARE = 0.65  # of a cap on seconds or model runs; the ranking needs the rest
 
@@ -41,7 +40,9 @@ class Search:
             return SLOW_RUN * (
                 self.most_runs if math.isfinite(self.most_runs) else effort * _SLOW_RUNS
             )
-        wanted = max(_WORK_PER_VALUE * (values + 3), 350 * values * evaluation_work)
+        # Each of many values moves the EIG less, so it takes more draws to place it.
+        by_size = float(np.clip(0.014e9 * values, 0.3e9, 0.55e9)) * (values + 3)
+        wanted = max(2.75e9, by_size, 350 * values * (evaluation_work - 1e6))
         return effort * min(wanted, max(60e9, 2.5e9 * min(values, 60))) / self.setup.excess
 
     def make_room(self, count: int) -> None:
