@@ -12,6 +12,7 @@ from support import bundled, experiment, gaussian_eig, known, line
 import boed
 from boed.estimators import ESTIMATORS, POOL
 from boed.estimators.base import Size
+from boed.estimators.ceiling import ceiling
 from boed.estimators.replicate import Job, replicate
 from boed.evidence.bounds import Bounds
 from boed.evidence.pool import scan
@@ -118,6 +119,14 @@ def test_an_estimator_that_does_not_apply_says_why():
         boed.InputError, match="enumerate does not apply here: the outcomes are continuous"
     ):
         boed.estimate(line(), {"x": 1}, estimator="enumerate")
+
+
+def test_hierarchical_targets_are_bounded_by_seeing_every_subject():
+    own = experiment(known("random_effects")[0], "early")
+    with own.problem.working():
+        values = [ceiling(own, Seed(seed)) for seed in range(8)]
+        assert ceiling(experiment(*EXACT["target"][:2]), Seed(0)) == math.inf
+    assert np.mean(values) == pytest.approx(math.log(1 + 12 / 0.3**2) / 2, abs=0.06)
 
 
 def test_a_discrete_problem_is_summed_exactly():

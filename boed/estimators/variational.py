@@ -5,16 +5,18 @@
 Both hold for any `q`, and are as tight as its fit. Each `q` is fitted to M simulations and scored
 on N fresh ones, for N + M model runs. The lower bound needs no likelihood, only simulation. The
 upper one is given for continuous readings with a density; for targets it bounds the EIG about all
-the parameters, which is at least theirs.
+the parameters, which is at least theirs. A hierarchical model's targets get `ceiling` instead.
 """
 
 import dataclasses
+from functools import partial
 
 import numpy as np
 
 from boed.arrays import Array, log_sum_exp, shares
 from boed.distributions.continuous import Exponentiated
 from boed.estimators.base import Estimator, Size, Terms, starting
+from boed.estimators.ceiling import ceiling
 from boed.estimators.summaries import flat, normal_scores, summaries_of
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.bounds import Bounds
@@ -119,14 +121,15 @@ def _overhead(experiment: Experiment, size: Size) -> float:
     return 4e4 * size.n_inner + 3e3 * size.n_outer
 
 
-def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
+def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> Terms:
     training = experiment.outer(seed.spawn("training"), size.n_inner, widen=False)
     outer = experiment.outer(seed.spawn("outer"), size.n_outer, widen=False)
     experiment.meter.add(_overhead(experiment, size))
     lower = _lower(experiment, training, outer, seed)
-    if not experiment.has_plain_density:
-        return Terms(Bounds(lower, np.full(len(lower), np.inf)), outer.log_weight, lower)
-    return Terms(Bounds(lower, _upper(experiment, training, outer, seed)), outer.log_weight)
+    upper = np.full(len(lower), ceiling(experiment, seed.spawn("ceiling")) if both else np.inf)
+    if both and np.isinf(upper[0]) and experiment.has_plain_density:
+        upper = _upper(experiment, training, outer, seed)
+    return Terms(Bounds(lower, upper), outer.log_weight, lower if np.isinf(upper[0]) else None)
 
 
 VARIATIONAL = Estimator(
@@ -141,4 +144,5 @@ VARIATIONAL = Estimator(
     inner_step=4,
     growth=(2, 2),
     most_inner=8192,
+    quick_terms=partial(terms, both=False),
 )

@@ -15,7 +15,7 @@ from boed.evidence.charts import cover
 from boed.evidence.targets import KEY, Targets
 from boed.formula import Expression, Name
 from boed.formula.tree import Index
-from boed.model.graph import FUTURE, Model, Scope
+from boed.model.graph import FUTURE, Scope
 from boed.model.problem import Problem
 from boed.model.validity import not_finite
 
@@ -46,18 +46,8 @@ def resolve_targets(problem: Problem) -> Targets:
     seen = model.ancestors(model.observations) & {*model.parameters}
     whole |= {name for name, mask in pinned.items() if mask.all()}
     whole |= {formula.name for formula in formulas if isinstance(formula, Name)}
-    direct = _parents(model, model.observations, whole)
+    direct = model.reached(model.observations, whole) - whole
     return Targets(model, everything=True) if not seen & direct else targets
-
-
-def _parents(model: Model, names: list[str], known: set[str]) -> set[str]:
-    """The parameters that these nodes still depend on once the known ones are fixed."""
-    reached, pending = set(), list(names)
-    while pending:
-        if (name := pending.pop()) not in reached and name not in known:
-            reached.add(name)
-            pending.extend(model.nodes[name].uses if name in model.nodes else ())
-    return reached
 
 
 def _named_elements(problem: Problem, scope: Scope) -> tuple[dict[str, Array], list[Expression]]:

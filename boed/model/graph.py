@@ -75,11 +75,16 @@ class Model:
 
     def ancestors(self, names: Iterable[str]) -> set[str]:
         """The names themselves and all that they are made from, constants and design included."""
+        return self.reached(names, set())
+
+    def reached(self, names: Iterable[str], stops: set[str]) -> set[str]:
+        """The ancestors that are found without passing through any of `stops`."""
         found, pending = set(), list(names)
         while pending:
             if (name := pending.pop()) not in found:
                 found.add(name)
-                pending.extend(self.nodes[name].uses if name in self.nodes else ())
+                if name in self.nodes and name not in stops:
+                    pending.extend(self.nodes[name].uses)
         return found
 
     def plan(self, names: frozenset[str]) -> list[str]:
