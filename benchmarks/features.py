@@ -197,14 +197,7 @@ def _workers() -> None:
 
 def _automatic_choice() -> None:
     heading("Scenario", "auto, seconds", "Best single estimator", "Its seconds")
-    for name in (
-        "pharmacokinetics",
-        "nonlinear",
-        "delay_discounting",
-        "ab_test",
-        "death_process",
-        "enzyme",
-    ):
+    for name in ("pharmacokinetics", "nonlinear", "delay_discounting", "ab_test", "death_process"):
         problem, times = bundled(name), {}
         for estimator in ("auto", "enumerate", "pool", "adaptive", "grouped", "mlmc"):
             with contextlib.suppress(boed.InputError):  # it does not apply
