@@ -249,7 +249,7 @@ def test_annealing_brackets_a_known_evidence():
         poor = dataclasses.replace(fit := fitter.fit(), centre=0 * fit.centre)
         truth = stats.norm.logpdf(outer.given["y"], 0, 5**0.5).sum(axis=(0, 1))
         errors = [
-            annealed(fitter, poor, steps, integrand.own_points(outer, generator)).log_weight
+            annealed(fitter, poor, steps, integrand.own_points(outer, generator))[0]
             - truth[:, None]
             for steps in (8, 512)
         ]

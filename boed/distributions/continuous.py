@@ -61,9 +61,11 @@ class Normal(Distribution):
     def scores(self, x: Array) -> list[Score]:
         inverse = 1 / self.sd
         residual, precision = (x - self.mean) * inverse, inverse * inverse
+        # This averages the sd's information, but grows with the misfit, so steps do not overshoot.
+        misfit = residual * residual
         return [
             Score(residual * inverse, precision),
-            Score((residual * residual - 1) * inverse, 2 * precision),
+            Score((misfit - 1) * inverse, (misfit + 1) * precision),
         ]
 
 

@@ -13,10 +13,11 @@ import numpy as np
 
 from boed.arrays import log_sum_exp
 from boed.estimators.base import Estimator, Size, Terms, starting
-from boed.evidence.adaptive import Evidence, adaptive_evidence
+from boed.evidence.adaptive import adaptive_evidence
 from boed.evidence.bounds import Bounds
 from boed.evidence.experiment import Experiment, Outer
 from boed.evidence.integrand import Integrand
+from boed.evidence.ladder import Evidence
 from boed.evidence.proposals import FIRST_DRAWS, GROWTH
 from boed.sampling import Seed
 
@@ -42,7 +43,7 @@ def terms(
         # The generating draw is an inner one, so averaging over them changes only the noise.
         known = Bounds.exactly(marginal.mean_log_likelihood)
     else:
-        known = evidence(outcome=True, goal=True).bounds
+        known = evidence(outcome=True, goal=True).bounds - Bounds.exactly(marginal.luck)
         if targets.names or experiment.problem.data:  # or else the goal's own density cancels
             known -= evidence(outcome=False, goal=True).bounds
     bounds = known - marginal.bounds

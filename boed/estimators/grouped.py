@@ -13,12 +13,14 @@ import numpy as np
 
 from boed.estimators import adaptive
 from boed.estimators.base import Estimator, Size, Terms, needs_density
-from boed.evidence.adaptive import Evidence, adaptive_evidence, climbed_ladder
+from boed.evidence.adaptive import adaptive_evidence, sampled_evidence
 from boed.evidence.bounds import Bounds
 from boed.evidence.draws import remembered
 from boed.evidence.experiment import Experiment, Outer
-from boed.evidence.groups import OWN, Groups, Shared
+from boed.evidence.groups import Groups
+from boed.evidence.hierarchy import shared_evidence
 from boed.evidence.integrand import Integrand, Points
+from boed.evidence.ladder import Evidence
 from boed.evidence.meter import Meter
 from boed.evidence.plates import Plates, find_plates
 from boed.evidence.proposals import FIRST_DRAWS, GROWTH
@@ -28,8 +30,12 @@ from boed.sampling import Seed
 def _plates(experiment: Experiment, goal: bool) -> Plates | None:
     """Found once for a design, and not counted as a replicate's work."""
     key = experiment.belief.token, goal, *(value.tobytes() for value in experiment.design.values())
-    own = experiment.metered(Meter())
-    return remembered(key, 0, Meter(), lambda: find_plates(Integrand(own, outcome=True, goal=goal)))
+
+    def find() -> Plates | None:
+        finely_solved = Experiment(experiment.setup, experiment.design)
+        return find_plates(Integrand(finely_solved, outcome=True, goal=goal))
+
+    return remembered(key, 0, Meter(), find)
 
 
 def obstacle(experiment: Experiment) -> str | None:
@@ -47,29 +53,20 @@ def _evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) ->
     if plates is None or (integrand.n_states > 1 and not len(plates.shared)):
         return adaptive_evidence(integrand, outer, top_level, seed)
     if len(plates.shared):
-        shared = Shared(integrand, plates, seed.spawn("groups"))
-        own = Points(outer.draws.z[shared.free], outer.draws.state)
-        return climbed_ladder(
-            shared,
-            {**outer.given, OWN: outer.draws.z[integrand.free]},
-            own,
-            outer.log_weight,
-            top_level,
-            seed,
-        )
+        return shared_evidence(integrand, plates, outer, top_level, seed)
     count = outer.draws.shape[1]
     groups = Groups(
         integrand, plates, Points(np.zeros((0, 1, count)), outer.draws.state), outer.given
     )
     own = groups.split(outer.draws.z[integrand.free], seed.spawn("padding").generator())
-    each = climbed_ladder(
+    each = sampled_evidence(
         groups, groups.columns, own, np.repeat(outer.log_weight, plates.n_groups), top_level, seed
     )
     lower, upper, mean = (
         a.reshape(count, -1).sum(axis=1)
         for a in (each.bounds.lower, each.bounds.upper, each.mean_log_likelihood)
     )
-    return Evidence(Bounds(lower, upper), mean, each.effective_size)
+    return Evidence(Bounds(lower, upper), mean, np.zeros(count), each.effective_size)
 
 
 def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
@@ -79,7 +76,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
 def _runs(experiment: Experiment, size: Size) -> float:
     plates = _plates(experiment, goal=False)
     return (
-        (1500 if plates and len(plates.shared) else 100)
+        (2000 if plates and len(plates.shared) else 100)
         * size.n_outer
         * 2 ** adaptive.top_level(size)
     )

@@ -10,13 +10,13 @@ import numpy as np
 from boed.arrays import Array, log_sum_exp
 from boed.evidence.integrand import Points
 from boed.evidence.mixture import Mixture, as_points
-from boed.evidence.proposals import Fitter, Weighted
+from boed.evidence.proposals import Fitter
 
 CHAINS = 4
 
 
-def annealed(fitter: Fitter, mixture: Mixture, steps: int, own: Points) -> Weighted:
-    """The first chain is the backward one."""
+def annealed(fitter: Fitter, mixture: Mixture, steps: int, own: Points) -> tuple[Array, Array]:
+    """Log weights, of which the first is the backward chain's, and log-likelihoods."""
     integrand, generator = fitter.integrand, fitter.generator
     start = fitter.weigh(mixture, CHAINS, own)
     u, state, excess = start.u, start.state, start.log_weight
@@ -43,7 +43,7 @@ def annealed(fitter: Fitter, mixture: Mixture, steps: int, own: Points) -> Weigh
         )
         log_weight += np.abs(heat[step + 1] - heat[step]) * excess
     # The generating draw's own likelihood stands for the posterior mean.
-    return Weighted(u, state, log_weight, start.log_parts, start.log_likelihood[:, :1])
+    return log_weight, start.log_likelihood[:, :1]
 
 
 def _proposed(u: Array, main: Mixture, generator: np.random.Generator) -> tuple[Array, Array]:

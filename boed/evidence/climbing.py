@@ -10,8 +10,10 @@ from boed.evidence.integrand import Integrand, Points, height
 from boed.evidence.targets import Given
 
 _LONGEST_STEP = 2.0  # in prior sds, for each coordinate
-_SHORTER = np.array([0.4, 0.12, 0.03, 0.004])
+_SHORTER = np.array([[0.4], [0.12], [0.03], [0.004]])
+_LONGER = np.array([[2.0], [4.0], [9.0], [20.0]])
 _CLOSE = 0.1  # nats still to gain, at which a climb stops
+_FORECAST = 0.3  # the same, for a climb that ends on a forecast
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +24,53 @@ class Peaks:
     precision: Array
     height: Array
 
+    @property
+    def log_mass(self) -> Array:
+        """By Laplace's approximation."""
+        return self.height - np.linalg.slogdet(self.precision)[1] / 2
+
+    def some(self, which: Array) -> "Peaks":
+        return Peaks(self.centre[which], self.precision[which], self.height[which])
+
+    def put(self, which: Array, other: "Peaks") -> None:
+        self.centre[which], self.precision[which], self.height[which] = vars(other).values()
+
+    def within(self, least: float, most: float) -> "Peaks":
+        """With the precision along every direction kept to this range."""
+        values, vectors = np.linalg.eigh(self.precision)
+        precision = vectors * values.clip(least, most)[:, None] @ vectors.swapaxes(1, 2)
+        return Peaks(self.centre, precision, self.height)
+
+    def or_higher(self, other: "Peaks") -> "Peaks":
+        higher = other.height > self.height
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        return Peaks(*(np.where(higher, theirs.T, mine.T).T for mine, theirs in pairs))
+
+
+@dataclass(frozen=True, eq=False)
+class _Stride:
+    """Climbs about to step: `(n, dimension)` arrays, and each one's height and forecast gain."""
+
+    here: Array
+    step: Array
+    anchor: Array
+    pull: Array
+    height: Array
+    gain: Array
+
+    def some(self, which: Array) -> "_Stride":
+        return _Stride(*(array[which] for array in vars(self).values()))
+
 
 class Climber:
-    """Damped Fisher scoring; by secants where a likelihood or a count has no derivatives."""
+    """Damped Fisher scoring; by secants where a likelihood or a count has no derivatives.
 
-    def __init__(self, integrand: Integrand, given: Given) -> None:
-        self.integrand, self.given = integrand, given
-        self.scored: bool | None = False if integrand.has_counts else None
+    A `smooth` climber ends on a forecast from the last point that it measured, so that its peaks
+    vary smoothly with the problem.
+    """
+
+    def __init__(self, integrand: Integrand, given: Given, smooth: bool = False) -> None:
+        self.integrand, self.given, self.smooth = integrand, given, smooth
 
     def climb(
         self,
@@ -38,70 +80,87 @@ class Climber:
         steps: int,
         anchor: Array | None = None,
         pull: Array | None = None,
+        information: Array | None = None,
     ) -> Peaks:
         """Climb from `(n, dimension)` starts, each for one of the outcomes and in a fixed state.
 
         The prior is replaced by a normal about `anchor` with precision `pull`. A climb anchored
         at its start slides onto a ridge but not along it, so that many of them cover the ridge.
+        A guess at the `information` sets the scale of the first differences.
         """
         count, dimension = start.shape
         anchor = np.zeros_like(start) if anchor is None else anchor
         pull = np.ones(count) if pull is None else pull
-        centre, top = start.copy(), np.full(count, -np.inf)
-        information = np.tile(9.0 * np.eye(dimension), (count, 1, 1))
+        prior = pull[:, None, None] * np.eye(dimension)
+        guess = 9.0 * np.eye(dimension) if information is None else information
+        centre, top, precision = start.copy(), np.full(count, -np.inf), guess + prior
         active = np.arange(count)
         for turn in range(steps):
-            here, own, given = (
-                centre[active],
-                state[None, active],
-                chosen(self.given, outcome[active]),
-            )
-            prior = pull[active, None, None] * np.eye(dimension)
+            here, states = centre[active], state[None, active]
+            given = chosen(self.given, outcome[active])
             value, slope, curvature, settled = self._local(
-                here, own, given, information[active] + prior, turn
+                here, states, given, precision[active], turn
             )
-            information[active], top[active] = curvature, value
-            offset = here - anchor[active]
-            slope = slope - pull[active, None] * offset
-            step = np.linalg.solve(curvature + prior, slope[..., None])[..., 0]
-            gain = (step * slope).sum(axis=1) / 2
+            precision[active], top[active] = curvature + prior[active], value
+            pulled = slope - pull[active, None] * (here - anchor[active])
+            step = np.linalg.solve(precision[active], pulled[..., None])[..., 0]
+            gain = (step * pulled).sum(axis=1) / 2
             step /= np.maximum(np.abs(step).max(axis=1, keepdims=True) / _LONGEST_STEP, 1)
             self.integrand.experiment.meter.add(len(active) * (400 + 30 * dimension**2) + 2e5)
-            moving = np.flatnonzero(np.isfinite(value) & ((gain > _CLOSE) | ~settled))
-            improved = np.zeros(len(active), bool)
-            for lengths in (np.ones(1), _SHORTER):
-                if not (trying := moving[~improved[moving]]).size:
-                    break
-                at = active[trying]
-                tried = here[trying].T[:, None] + step[trying].T[:, None] * lengths[:, None]
-                heights = self.integrand.heights(
-                    Points(tried, own[:, trying]), chosen(given, trying), len(at)
-                )
-                scores = (
-                    heights - pull[at] * np.square(tried - anchor[at].T[:, None]).sum(axis=0) / 2
-                )
-                best, columns = scores.argmax(axis=0), np.arange(len(at))
-                rise = (
-                    scores[best, columns]
-                    - value[trying]
-                    + pull[at] * np.square(offset[trying]).sum(axis=1) / 2
-                )
-                better = rise > (0.25 * np.minimum(gain[trying], 1) if len(lengths) == 1 else 1e-2)
-                centre[at[better]], top[at[better]] = (
-                    tried[:, best, columns].T[better],
-                    heights[best, columns][better],
-                )
-                improved[trying[better]] = True
-                if len(lengths) == 1:  # a short step that gains what was forecast has arrived
-                    arrived = better & (gain[trying] < 2) & (abs(rise - gain[trying]) < _CLOSE)
-                    moving = np.setdiff1d(
-                        moving, trying[arrived & settled[trying]], assume_unique=True
-                    )
-            active = active[moving[improved[moving] | ~settled[moving]]]
+            close = (gain <= (_FORECAST if self.smooth else _CLOSE)) & settled
+            if self.smooth:
+                centre[active[close]] += step[close]
+                mean_slope = slope - (curvature @ step[..., None])[..., 0] / 2
+                top[active[close]] += (step * mean_slope).sum(axis=1)[close]
+            if not (moving := np.flatnonzero(np.isfinite(value) & ~close)).size:
+                break
+            stride = _Stride(here, step, anchor[active], pull[active], value, gain).some(moving)
+            at = active[moving]
+            centre[at], top[at], improved, arrived = self._stepped(
+                stride, states[:, moving], chosen(given, moving)
+            )
+            active = at[(improved & (self.smooth | ~arrived)) | ~settled[moving]]
             if not active.size:
                 break
-        precision = information + pull[:, None, None] * np.eye(dimension)
         return Peaks(centre, precision, top - np.square(centre).sum(axis=1) / 2)
+
+    def _stepped(self, stride: _Stride, state: Array, given: Given) -> tuple[Array, ...]:
+        """The points reached, their heights, which have improved, and which have arrived.
+
+        A climb has arrived if its whole step was short, and gained what was forecast.
+        """
+        centre, top, rise = self._best_along(stride, np.ones(1), state, given)
+        improved = rise > 0.25 * np.minimum(stride.gain, 1)
+        arrived = improved & (stride.gain < 2) & (abs(rise - stride.gain) < _CLOSE)
+        centre[~improved], top[~improved] = stride.here[~improved], stride.height[~improved]
+        # A rise of twice the forecast means that the ground is straight, not curved.
+        timid = (rise > 1.5 * stride.gain) & (rise > 1)
+        if (again := np.flatnonzero(~improved | timid)).size:
+            lengths = np.where(timid[again], _LONGER, _SHORTER)
+            moved, heights, second = self._best_along(
+                stride.some(again), lengths, state[:, again], chosen(given, again)
+            )
+            better = second > np.where(timid[again], rise[again], 1e-2)
+            at = again[better]
+            centre[at], top[at], improved[at] = moved[better], heights[better], True
+        return centre, top, improved, arrived
+
+    def _best_along(
+        self, stride: _Stride, lengths: Array, state: Array, given: Given
+    ) -> tuple[Array, Array, Array]:
+        """The best of some multiples `(k, n)` of each step: the point, its height, and the rise."""
+        count = len(stride.here)
+        tried = stride.here.T[:, None] + stride.step.T[:, None] * lengths
+        heights = self.integrand.heights(Points(tried, state), given, count)
+        strain = np.square(tried - stride.anchor.T[:, None]).sum(axis=0)
+        strain -= np.square(stride.here - stride.anchor).sum(axis=1)
+        rises = heights - stride.height - stride.pull * strain / 2
+        best = rises.argmax(axis=0), np.arange(count)
+        return tried[:, *best].T, heights[best], rises[best]
+
+    def slope(self, at: Array, state: Array, information: Array) -> Array:
+        """Of the posterior, at one point for each outcome."""
+        return self._local(at, state, self.given, information + np.eye(at.shape[1]), 0)[1] - at
 
     def curvature(self, at: Array, state: Array) -> Array:
         """The precision at one point for each outcome, with differences rescaled until they fit."""
@@ -118,15 +177,13 @@ class Climber:
         self, at: Array, state: Array, given: Given, precision: Array, turn: int
     ) -> tuple[Array, Array, Array, Array]:
         """Height, slope, information, and whether the differences were taken at a fitting scale."""
-        if self.scored is None:
-            trial = Points(np.repeat(at[:1].T[:, None], 2, axis=1), state[:, :1])
-            factors = self.integrand.every_factor(trial, chosen(given, slice(1)))
-            self.scored = all(d.coordinates(value) is not None for d, value in factors)
+        trial = Points(np.repeat(at[:1].T[:, None], 2, axis=1), state[:, :1])
+        scored = self.integrand.has_scores(trial, chosen(given, slice(1)))
         count, dimension = at.shape
-        local = self._scoring if self.scored else self._secants
+        local = self._scoring if scored else self._secants
         parts = [
             local(at[part], state[:, part], chosen(given, part), precision[part], turn)
-            for part in spans(count, self.integrand.batch // (dimension + 1 if self.scored else 4))
+            for part in spans(count, self.integrand.batch // (dimension + 1 if scored else 4))
         ]
         value, slope, information, settled = (
             np.concatenate(own) for own in zip(*parts, strict=True)

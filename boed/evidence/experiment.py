@@ -19,6 +19,7 @@ from boed.evidence.setup import PYTHON_RUN, SLOW_RUN, Setup
 from boed.evidence.targets import CHART, Given, Offset, Targets
 from boed.formula import Tally
 from boed.model.graph import FUTURE, Model, Scope
+from boed.model.ode import DEFAULT_TOLERANCE, SPEND, TOLERANCE
 from boed.model.plugins import PluginLikelihood, UserFunction
 from boed.model.problem import Problem
 from boed.model.readings import Factor
@@ -60,12 +61,14 @@ def chosen(given: Given, outer: Array | slice) -> dict[str, Array]:
 
 
 class Experiment:
-    def __init__(self, setup: Setup, design: Design) -> None:
-        self.setup, self.design = setup, design
+    def __init__(
+        self, setup: Setup, design: Design, ode_tolerance: float = DEFAULT_TOLERANCE
+    ) -> None:
+        self.setup, self.design, self.ode_tolerance = setup, design, ode_tolerance
         model = setup.problem.model
-        self.inputs: dict[str, Any] = {name: lift(value) for name, value in design.items()}
         self.functions: dict[str, UserFunction] = {}
         self.meter = Meter()
+        self.inputs = self._inputs(design)
         self.simulated = [*model.observations, *({FUTURE} & model.nodes.keys())]
         self.noise_shapes: dict[str, Shape] = {}
         self.shapes: dict[str, Shape] = {}
@@ -89,6 +92,10 @@ class Experiment:
     @property
     def targets(self) -> Targets:
         return self.setup.targets
+
+    def _inputs(self, design: Design) -> dict[str, Any]:
+        lifted = {name: lift(value) for name, value in design.items()}
+        return {**lifted, **self.functions, TOLERANCE: self.ode_tolerance, SPEND: self.meter.add}
 
     def _try_out(self) -> None:
         """Check every shape on two draws, and count what a draw costs."""
@@ -116,6 +123,7 @@ class Experiment:
         self.per_draw = any(not f.vectorized for f in self._own_functions().values())
         self.call_cost = SLOW_RUN if self.setup.slow else PYTHON_RUN * self.per_draw
         self.run_cost, self.data_cost = tally.cost + 10, data_tally.cost * self.problem.data.longest
+        self.solving = tally.solving
         if self.setup.slow and not self.per_draw:
             self.run_cost += SLOW_RUN
         self.readings = sum(math.prod(shape) for shape in self.shapes.values())
@@ -137,9 +145,9 @@ class Experiment:
             or (name in fixed and (value != self.design[name]).any())
             for name, value in design.items()
         ):
-            return Experiment(self.setup, design)
+            return Experiment(self.setup, design, self.ode_tolerance)
         own = copy.copy(self)
-        own.design, own.inputs = design, {name: lift(value) for name, value in design.items()}
+        own.design, own.inputs = design, self._inputs(design)
         return own
 
     def metered(self, meter: Meter) -> "Experiment":
@@ -150,7 +158,7 @@ class Experiment:
             key: dataclasses.replace(function, called=meter.called)
             for key, function in self._own_functions().items()
         }
-        own.inputs = {**self.inputs, **own.functions}
+        own.inputs = own._inputs(self.design)
         return own
 
     @property
@@ -160,7 +168,7 @@ class Experiment:
     def scope(self, draws: Draws, outcomes: Given | None = None, run: bool = True) -> Scope:
         """The model at these draws. `run` counts them as runs of the whole model."""
         count = math.prod(draws.shape) * run
-        self.meter.add(CALL_COST + self.run_cost * count, count)
+        self.meter.add(CALL_COST + (self.run_cost - self.solving) * count, count)
         scope = Scope(self.model, self.inputs, draws.z, draws.state, draws.pinned)
         scope.values.update(draws.known)
         scope.values.update({n: v for n, v in (outcomes or {}).items() if n in self.simulated})

@@ -34,8 +34,6 @@ class Integrand:
     The integral is over standard normal free coordinates, and a sum over states.
     """
 
-    frugal = False  # so dear to evaluate that fitting must be sparing
-
     def __init__(self, experiment: Experiment, outcome: bool, goal: bool) -> None:
         self.experiment, self.outcome, self.goal = experiment, outcome, goal
         model, targets = experiment.model, experiment.targets
@@ -54,6 +52,19 @@ class Integrand:
         self.has_counts = any(
             b.discrete and b.by_state is None and b.rows.start in self.free for b in blocks
         )
+        self._scored: bool | None = False if self.has_counts else None
+
+    @property
+    def watched(self) -> list[int]:
+        """Positions of the free coordinates that are targets."""
+        return [k for k, row in enumerate(self.free) if row in self.experiment.targets.held]
+
+    def has_scores(self, trial: Points, given: Given) -> bool:
+        """Whether every factor has derivatives. It is tried once, on the points given."""
+        if self._scored is None:
+            factors = self.every_factor(trial, given)
+            self._scored = all(law.coordinates(value) is not None for law, value in factors)
+        return self._scored
 
     def own_points(self, outer: Outer, generator: np.random.Generator) -> Points:
         """The draws that generated the outcomes: exact samples of this term's posterior."""
@@ -111,10 +122,13 @@ class Integrand:
         goal = self.experiment.targets.factors(scope, given) if self.goal else []
         return self.experiment.background(scope) + goal
 
+    def scope(self, draws: Draws, given: Given) -> Scope:
+        return self.experiment.scope(draws, given, run=self.outcome)
+
     def factors(self, points: Points, given: Given) -> tuple[list[Factor], list[Factor]]:
         """The outcome's factors, and the rest."""
         draws, placed = self.place(points, given)
-        scope = self.experiment.scope(draws, given, run=self.outcome)
+        scope = self.scope(draws, given)
         own = self.experiment.outcome_factors(scope, given) if self.outcome else []
         return own, placed + self.other_factors(scope, given)
 
@@ -142,14 +156,8 @@ class Integrand:
                     result[k, rows, part] = value
         return result
 
-    def log_weights(
-        self, points: Points, given: Given, own_first: bool = False, level: int = 0
-    ) -> tuple[Array, Array]:
-        """The log of the integrand with its normal density, and the outcome's part of that.
-
-        An integrand that is itself estimated needs to know the level of effort, and whether the
-        first inner draw is the generating one.
-        """
+    def log_weights(self, points: Points, given: Given) -> tuple[Array, Array]:
+        """The log of the integrand with its normal density, and the outcome's part of that."""
 
         def score(own: Points, part: Given, length: int) -> list[Array]:
             return [log_density(factors) for factors in self.factors(own, part)]

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import special
 
 from boed.arrays import Array, shares
+from boed.evidence.climbing import Peaks
 from boed.evidence.integrand import Points
 
 ANY_STATE = -1
@@ -28,6 +29,14 @@ class Mixture:
     @classmethod
     def of(cls, centre: Array, precision: Array, log_share: Array, state: Array) -> "Mixture":
         return cls(centre, np.linalg.cholesky(precision).swapaxes(-1, -2), log_share, state)
+
+    @classmethod
+    def at(cls, peaks: Peaks, state: Array) -> "Mixture":
+        """A component for each peak, laid out as `state` is and weighted by its mass."""
+        log_mass = np.fmax(peaks.log_mass, -np.inf) if state.shape[1] > 1 else np.zeros(len(state))
+        arrays = peaks.centre, peaks.precision, log_mass
+        centre, precision, log_mass = (a.reshape(*state.shape, *a.shape[1:]) for a in arrays)
+        return cls.of(centre, precision, log_mass, state)
 
     @cached_property
     def root(self) -> Array:
@@ -65,6 +74,14 @@ class Mixture:
         needed = int((shares(self.log_share, axis=1) > 1e-6).sum(axis=1).max())
         return self.components(np.argsort(-self.log_share, axis=1)[:, : max(min(needed, most), 1)])
 
+    def margin(self, kept: list[int]) -> "Mixture":
+        """Of some of the coordinates."""
+        root = self.root[:, :, kept]
+        # By QR, since the covariance itself may span more than a double's digits.
+        upper = np.linalg.qr(root[:, :, ::-1].swapaxes(2, 3), mode="r").swapaxes(2, 3)
+        whitener = np.linalg.inv(upper[..., ::-1, ::-1])
+        return Mixture(self.centre[..., kept], whitener, self.log_share, self.state)
+
     def distances(self, u: Array) -> Array:
         """Squared, from `(n_outer, dimension, m)` points to each component: `(n_outer, k, m)`."""
         count, components, dimension = self.centre.shape
@@ -75,7 +92,7 @@ class Mixture:
             white -= self.whitener @ (self.centre[..., None] - origin[:, None])
         return np.einsum("nkdm,nkdm->nkm", white, white)
 
-    def log_parts(self, u: Array, state: Array, freedom: float, n_states: int) -> Array:
+    def log_parts(self, u: Array, state: Array | None, freedom: float, n_states: int) -> Array:
         """Each component's weighted density, `(n_outer, k, m)`; `state` is `(n_outer, m)`."""
         dimension = self.centre.shape[2]
         constant = special.gammaln((freedom + dimension) / 2) - special.gammaln(freedom / 2)
@@ -92,7 +109,7 @@ class Mixture:
         np.log(parts, out=parts)
         parts *= -(freedom + dimension) / 2
         parts += level[..., None]
-        if n_states > 1:
+        if state is not None and n_states > 1:
             own = self.state[..., None]
             parts[(own != state[:, None]) & (own != ANY_STATE)] = -np.inf
         return parts
@@ -126,6 +143,15 @@ class Mixture:
         return u, np.where(
             state == ANY_STATE, generator.integers(n_states, size=state.shape), state
         )
+
+    def mirrored(self, u: Array, log_parts: Array, generator: np.random.Generator) -> Array:
+        """Each draw reflected in the centre of a component that it may have come from.
+
+        The reflections are draws of the mixture too, and each pair's errors largely cancel.
+        """
+        edges = np.cumsum(shares(log_parts, axis=1), axis=1)[:, :-1]
+        picked = (edges < generator.random((len(u), 1, u.shape[2]))).sum(axis=1)
+        return 2 * self.centre[np.arange(len(u))[:, None], picked].swapaxes(1, 2) - u
 
     def refitted(self, u: Array, log_weight: Array, log_parts: Array) -> "Mixture":
         """One weighted EM step, held back towards the present fit where few draws count."""

@@ -15,6 +15,7 @@ from boed.arrays import Array, Shape, own_shape, spans
 from boed.evidence.experiment import Outer, chosen
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.targets import Given
+from boed.model.ode import SOLUTION
 from boed.sampling import Seed
 
 _MOST_LOCAL, _MOST_SHARED = 6, 12
@@ -23,16 +24,47 @@ _CHECKS = 512
 
 
 @dataclass(frozen=True, eq=False)
-class Plates:
-    """Positions among an integrand's free coordinates, and among each factor's terms.
+class Used:
+    """The values through which parameters reach the readings; as logs where they are positive."""
 
-    `local` is `(coordinates, groups)` and each of `terms` is `(terms, groups)`; -1 pads both.
+    names: list[str]
+    positive: Array | bool = False
+
+    @classmethod
+    def of(cls, integrand: Integrand, outer: Outer) -> "Used":
+        model = integrand.experiment.model
+        moving = {*model.design_names, *model.observations, SOLUTION}
+        steady = {name for name in model.nodes if not model.ancestors([name]) & moving}
+        plain = cls(sorted(model.reached(model.observations, steady) & steady))
+        own = Points(outer.draws.z[integrand.free], outer.draws.state)
+        positive = (plain.at(integrand, own, outer.given) > 0).all(axis=(1, 2), keepdims=True)
+        return cls(plain.names, positive)
+
+    def at(self, integrand: Integrand, points: Points, given: Given) -> Array:
+        """Their elements laid end to end, `(values, n_inner, n_outer)`."""
+        draws, _ = integrand.place(points, given)
+        scope = integrand.experiment.scope(draws, run=False)
+        numbers = (scope[name] for name in self.names if scope[name].dtype.kind == "f")
+        whole = (np.broadcast_to(value, (*own_shape(value), *draws.shape)) for value in numbers)
+        rows = [np.zeros(draws.shape), *whole]  # a first row, in case there is no other
+        values = np.concatenate([row.reshape(-1, *draws.shape) for row in rows])
+        integrand.experiment.meter.add(15.0 * values.size)
+        return np.log(values, out=values, where=self.positive)
+
+
+@dataclass(frozen=True, eq=False)
+class Plates:
+    """Positions among an integrand's free coordinates, each factor's terms, and the values used.
+
+    `local`, `values` and each of `terms` have a column for each group, padded with -1.
     """
 
     shared: Array
     local: Array
     terms: list[Array]
     shapes: list[Shape]
+    used: Used
+    values: Array
 
     @property
     def n_groups(self) -> int:
@@ -103,17 +135,24 @@ def find_plates(integrand: Integrand) -> Plates | None:
         )
     ]
     owners = np.split(owner, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
-    rows = _members(label, count)
+    rows, used = _members(label, count), Used.of(integrand, wide)
+    # A value belongs to the group whose coordinates move it.
+    probes = np.repeat(first.z[integrand.free], count + 1, axis=1)
+    probes[np.flatnonzero(local), label + 1] += 0.5
+    values = used.at(integrand, Points(probes, first.state), chosen(outer.given, slice(2)))
+    moved = (values[:, 1:] != values[:, :1]).any(axis=2)
     return Plates(
         shared,
         np.where(rows < 0, -1, np.flatnonzero(local)[rows]),
         [_members(own, count) for own in owners],
         shapes,
+        used,
+        _members(np.where(moved.any(axis=1), moved.argmax(axis=1), -1), count),
     )
 
 
 def _members(label: Array, count: int) -> Array:
-    table = np.full((np.bincount(label, minlength=count).max(), count), -1)
+    table = np.full((np.bincount(label[label >= 0], minlength=count).max(), count), -1)
     for group in range(count):
         own = np.flatnonzero(label == group)
         table[: len(own), group] = own

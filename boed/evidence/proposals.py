@@ -31,7 +31,6 @@ class Effort:
 
     level: int
     dimension: int
-    frugal: bool = False
 
     @property
     def draws(self) -> int:
@@ -40,7 +39,7 @@ class Effort:
     @property
     def starts(self) -> int:
         wanted = (1, 8, 32, 64, 128)[min(self.level, 4)]
-        return 1 if self.frugal else wanted if self.dimension <= 12 else min(wanted, 2**self.level)
+        return wanted if self.dimension <= 12 else min(wanted, 2**self.level)
 
     @property
     def components(self) -> int:
@@ -51,7 +50,7 @@ class Effort:
     @property
     def rounds(self) -> int:
         """Of trial draws and refitting; all but the last also add components."""
-        return ((0, 1, 2, 2, 2) if self.frugal else (0, 2, 3, 3, 4))[min(self.level, 4)]
+        return (0, 2, 3, 3, 4)[min(self.level, 4)]
 
     @property
     def trial_draws(self) -> int:
@@ -104,7 +103,7 @@ class Fitter:
         self.centre, self.root = integrand.reference(given)
 
     def fit(self) -> Mixture:
-        mixture = self._modes()
+        mixture = self.modes()
         rounds = self.effort.rounds
         for turn in range(rounds):
             trial = self.weigh(self.defended(mixture), self.effort.trial_draws)
@@ -114,7 +113,7 @@ class Fitter:
                 own.size * (15 + 4 * self.integrand.dimension) + 3e3 * mixture.state.size
             )
             mixture = mixture.refitted(trial.u, trial.log_weight, own)
-            if turn < rounds - 1 and not self.effort.frugal:
+            if turn < rounds - 1:
                 mixture = self._patched(mixture, trial)
         return self.defended(mixture)
 
@@ -132,26 +131,33 @@ class Fitter:
         )
         return mixture.normalised(1 - share).joined(belief)
 
-    def weigh(self, mixture: Mixture, count: int, own: Points | None = None) -> Weighted:
-        """Fresh draws with their weights; `own` is weighed too, as the first of them."""
+    def draw(self, mixture: Mixture, count: int, own: Points | None = None) -> tuple[Array, Array]:
+        """Fresh draws and their states, with `own` put before them."""
         freedom, n_states = self.effort.freedom, self.integrand.n_states
         u, state = mixture.sample(count, freedom, n_states, self.generator)
         if own:
             u = np.concatenate([own.u.transpose(2, 0, 1), u], axis=2)
             state = np.concatenate([own.state.T, state], axis=1)
-        return self.weighed(mixture, u, state, own is not None)
+        return u, state
 
-    def weighed(
-        self, mixture: Mixture, u: Array, state: Array, own_first: bool = False
-    ) -> Weighted:
+    def weigh(self, mixture: Mixture, count: int, own: Points | None = None) -> Weighted:
+        return self.weighed(mixture, *self.draw(mixture, count, own))
+
+    def weighed(self, mixture: Mixture, u: Array, state: Array) -> Weighted:
         parts = mixture.log_parts(u, state, self.effort.freedom, self.integrand.n_states)
         self.meter.add(parts.size * (6 + 1.5 * u.shape[1]) + 20 * u.size + 60 * state.size + 3e5)
-        log_target, log_likelihood = self.integrand.log_weights(
-            as_points(u, state), self.given, own_first, self.effort.level
-        )
+        log_target, log_likelihood = self.integrand.log_weights(as_points(u, state), self.given)
         return Weighted(
             u, state, log_target.T - log_sum_exp(parts, axis=1), parts, log_likelihood.T
         )
+
+    def favour(self, mixture: Mixture, u: Array) -> Array | float:
+        """At these draws, a defended mixture's log density of the targets over the belief's."""
+        if not (watched := self.integrand.watched):
+            return 0.0
+        parts = mixture.margin(watched).log_parts(u[:, watched], None, self.effort.freedom, 1)
+        self.meter.add(parts.size * (12 + 1.5 * len(watched)) + 3e3 * mixture.state.size)
+        return log_sum_exp(parts, axis=1) - parts[:, -1]
 
     def _climbed(
         self,
@@ -174,7 +180,8 @@ class Fitter:
         precision = peaks.precision.reshape(count, each, dimension, dimension)
         return Mixture.of(peaks.centre.reshape(start.shape), precision, heights, state), heights
 
-    def _modes(self) -> Mixture:
+    def modes(self) -> Mixture:
+        """A component at each distinct end of the climbs, the heaviest first."""
         start, state = self._starts()
         anchor = pull = None
         if self.effort.level > 1 and self.integrand.dimension > 1:
@@ -215,10 +222,7 @@ class Fitter:
         integrand, effort = self.integrand, self.effort
         n_states, dimension = integrand.n_states, integrand.dimension
         cells = 1 if effort.starts == 1 else 2 * effort.starts
-        size = min(
-            (256 if integrand.separable else 8) * (1 if effort.frugal else GROWTH**effort.level),
-            2**16,
-        )
+        size = min((256 if integrand.separable else 8) * GROWTH**effort.level, 2**16)
         size = max(size // 2 ** int(np.log2(n_states) / 2), cells)
         white = np.tile(_cells(dimension, size, cells), n_states)
         states = np.repeat(np.arange(n_states), size)

@@ -23,6 +23,7 @@ class Tally:
     """Passed to a trial evaluation, to check shapes and to learn what one draw costs."""
 
     cost: float = 0.0
+    solving: float = 0.0  # the part of the cost that is a guess at an ODE solver's work
     elements: int = 0
     width: int = 1  # elements of the largest array that varies between draws
 
@@ -95,6 +96,10 @@ class Call(Expression):
     def children(self) -> tuple[Expression, ...]:
         return (*self.arguments, *(value for value in self.keywords.values() if value))
 
+    @property
+    def elementwise(self) -> bool:
+        return self.function in _BUILT_IN and _BUILT_IN[self.function].elementwise
+
     def shaping(self) -> tuple[Expression, ...]:
         open_ended = self.function in ("arange", "linspace") or self.function not in _BUILT_IN
         return self.children() if open_ended or self.keywords else ()
@@ -130,11 +135,13 @@ class Call(Expression):
             arguments = [a if a.dtype.kind == "f" else self._number(a) for a in arguments]
         if tally and function.elementwise:
             common_shape(*map(own_shape, arguments))
-        keywords = {
-            keyword: value and fixed_integer(value.evaluate(values, tally), keyword)
-            for keyword, value in self.keywords.items()
-        }
-        result = function.apply(*arguments, **keywords)
+        if self.keywords:  # only ever the axis
+            axis = self.keywords["axis"]
+            result = function.apply(
+                *arguments, axis=axis and fixed_integer(axis.evaluate(values, tally), "axis")
+            )
+        else:
+            result = function.apply(*arguments)
         if tally:
             tally.add(result, function.cost)
         return result

@@ -1,15 +1,18 @@
 """Ordinary differential equations, as a scenario states them."""
 
+import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 from boed.arrays import Array, varies
 from boed.formula import Call, Expression, Name, Tally, Values
-from boed.formula.functions import FUNCTIONS, OPERATORS
 from boed.formula.tree import Index
 
 SOLUTION = "(ode)"
+TOLERANCE = "(ode tolerance)"  # an input that replaces the default
+DEFAULT_TOLERANCE = 1e-7
+SPEND = "(ode spend)"  # an input that is told the work of each solve, which varies too much to plan
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,17 +56,39 @@ class Ode:
     @cached_property
     def coupled(self) -> bool:
         """Whether the elements of an array-valued state can affect one another."""
-        built_in = OPERATORS | FUNCTIONS
+        return self._mixes_elements(self._own_names - {self.time})
+
+    @cached_property
+    def elementwise(self) -> bool:
+        """Whether the rates treat each element alone, in what they make of the clock too."""
+        return not self._mixes_elements(self._own_names)
+
+    def _mixes_elements(self, names: set[str]) -> bool:
         return any(
-            isinstance(node, Index)
-            or (
-                isinstance(node, Call)
-                and not getattr(built_in.get(node.function), "elementwise", False)
-            )
+            isinstance(node, Index) or (isinstance(node, Call) and not node.elementwise)
             for expression in self._moving
             for node in expression.walk()
-            if node.names & (self._own_names - {self.time})
+            if node.names & names
         )
+
+    @cached_property
+    def hoisted(self) -> tuple["Ode", dict[str, Expression]]:
+        """The same ODE with a name for each part of its rates that never moves, and those parts."""
+        steady: dict[str, Expression] = {}
+
+        def hoist(node: Expression) -> Expression:
+            if not node.names & self._own_names and not isinstance(node, Name):
+                steady[name := f"(steady {len(steady)})"] = node
+                return Name(name)
+            if isinstance(node, Call):
+                return dataclasses.replace(node, arguments=tuple(map(hoist, node.arguments)))
+            return node
+
+        rates, helpers = (
+            {name: hoist(expression) for name, expression in formulas.items()}
+            for formulas in (self.rates, self.helpers)
+        )
+        return dataclasses.replace(self, rates=rates, helpers=helpers), steady
 
     def derivatives(self, values: dict[str, Array], tally: Tally | None = None) -> list[Array]:
         for name, helper in self.helpers.items():

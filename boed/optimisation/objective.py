@@ -15,6 +15,7 @@ from boed.arrays import Array
 from boed.estimators import AUTO, FALLBACK, GROUPED
 from boed.estimators.base import Estimator, Size
 from boed.estimators.replicate import Job, Replicate
+from boed.evidence.accuracy import loosened
 from boed.evidence.experiment import Experiment
 from boed.evidence.meter import Meter
 from boed.evidence.setup import Setup
@@ -85,7 +86,7 @@ class Objective:
 
         One estimate may take `most_work` and `most_runs`. False means that nothing finished.
         """
-        self.reference = experiment = Experiment(self.setup, design)
+        self.reference = experiment = loosened(Experiment(self.setup, design))
         gauges: list[Gauge] = []
 
         def good(gauge: Gauge) -> bool:

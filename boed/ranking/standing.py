@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from boed.errors import BoedError
+from boed.evidence.accuracy import loosened
 from boed.evidence.experiment import Experiment
 from boed.evidence.setup import Setup
 from boed.model.variables import Design
@@ -46,7 +47,7 @@ class Standing:
                 raise
             self.failure = f"the model cannot be run at this design: {error}"
         else:
-            self.pursuit = Pursuit(experiment, estimator)
+            self.pursuit = Pursuit(loosened(experiment), estimator)
 
     @property
     def summary(self) -> Summary | None:
