@@ -1,4 +1,4 @@
-"""Writing results without ever leaving a damaged file, and reading them back."""
+"""Writing results without ever leaving a damaged file, and reading files of limited size."""
 
 import contextlib
 import csv
@@ -22,6 +22,28 @@ _KINDS: dict[str, type[Stored]] = {
     "comparison": ComparisonRecord,
     "study": StudyRecord,
 }
+_FIELDS = (
+    "rank", "name", "origin", "eig", "se", "eig_low", "eig_high", "score", "cost",
+    "feasible", "tied_with_best", "converged",
+)  # fmt: skip
+
+
+def system_cause(error: Exception) -> str:
+    """The system's words for a failure, without its number or the path."""
+    return (getattr(error, "strerror", None) or str(error)).lower()
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # A pipe states no size, so what is read is capped as well.
+            too_large = os.fstat(file.fileno()).st_size > limit
+            content = b"" if too_large else file.read(limit + 1)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot be read: {system_cause(error)}", file=str(path)) from None
+    if too_large or len(content) > limit:
+        raise InputError(f"larger than the limit of {limit // 10**6} MB", file=str(path))
+    return content
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -39,13 +61,11 @@ def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
         for path in staged:
             temporary[path].replace(path)
     except OSError as error:
-        raise RunError(
-            f"cannot be written: {(error.strerror or str(error)).lower()}", file=str(path)
-        ) from None
+        raise RunError(f"cannot be written: {system_cause(error)}", file=str(path)) from None
     finally:
-        for own in temporary.values():
+        for leftover in temporary.values():
             with contextlib.suppress(OSError):
-                own.unlink()
+                leftover.unlink()
 
 
 def result_files(result: Stored) -> dict[str, bytes]:
@@ -60,7 +80,7 @@ def _text_cell(text: str) -> str:
     return "'" + text if re.match(r"['=+\-@#\t\r]", text) else text
 
 
-def elements(design: Mapping[str, Any]) -> dict[tuple[str, tuple[int, ...]], Any]:
+def _elements(design: Mapping[str, Any]) -> dict[tuple[str, tuple[int, ...]], Any]:
     """Each design value, by variable and position."""
     arrays = {name: np.array(value, dtype=object) for name, value in design.items()}
     return {
@@ -70,62 +90,30 @@ def elements(design: Mapping[str, Any]) -> dict[tuple[str, tuple[int, ...]], Any
 
 def ranking_csv(result: RankingRecord) -> str:
     order = {variable.name: position for position, variable in enumerate(result.variables)}
-    values = [elements(estimate.design) for estimate in result.designs]
-    keys = sorted({key for own in values for key in own}, key=lambda key: (order[key[0]], key[1]))
-    fields = [
-        "rank",
-        "name",
-        "origin",
-        "eig",
-        "se",
-        "eig_low",
-        "eig_high",
-        "score",
-        "cost",
-        "feasible",
-        "tied_with_best",
-        "converged",
-    ]
+    designs = [_elements(estimate.design) for estimate in result.designs]
+    keys = sorted(set().union(*designs), key=lambda key: (order[key[0]], key[1]))
     taken = {name.casefold().replace("_", "") for name in order}
-    header = [
-        f"result {field}" if field.replace("_", "") in taken else field
-        for field in [*fields, "warnings"]
-    ]
-    header[-1:-1] = [f"{name}[{','.join(map(str, at))}]" if at else name for name, at in keys]
+
+    def heading(field: str) -> str:
+        """Distinct from every design variable, so that the file can be read as candidates."""
+        return f"result {field}" if field.replace("_", "") in taken else field
+
+    labels = [f"{name}[{','.join(map(str, at))}]" if at else name for name, at in keys]
     buffer = io.StringIO()
     writer = csv.writer(buffer, lineterminator="\n")
-    writer.writerow(header)
-    for estimate, own in zip(result.designs, values, strict=True):
-        known = {
-            **dict(estimate),
-            "eig_low": estimate.interval[0],
-            "eig_high": estimate.interval[1],
-        }
-        cells = [
-            *(known[field] for field in fields),
-            *map(own.get, keys),
-            "; ".join(estimate.warnings),
-        ]
+    writer.writerow([*map(heading, _FIELDS), *labels, heading("warnings")])
+    for estimate, design in zip(result.designs, designs, strict=True):
+        low, high = estimate.interval
+        fields = dict(estimate, eig_low=low, eig_high=high)
+        cells = [*map(fields.get, _FIELDS), *map(design.get, keys), "; ".join(estimate.warnings)]
         writer.writerow([_text_cell(cell) if isinstance(cell, str) else cell for cell in cells])
     return buffer.getvalue()
 
 
 def read_result(path: Path) -> Stored:
-    file = str(path)
+    file, content = str(path), read_limited(path, limits.RESULT_BYTES)
     try:
-        with path.open("rb") as source:
-            content = source.read(limits.RESULT_BYTES + 1)
-        if len(content) > limits.RESULT_BYTES:
-            raise InputError(
-                f"larger than the limit of {limits.RESULT_BYTES // 10**6} MB", file=file
-            )
         stored = json.loads(content)
-    except OSError as error:
-        raise InputError(
-            f"cannot be read: {(error.strerror or str(error)).lower()}", file=file
-        ) from None
-    except InputError:
-        raise
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"not valid JSON, so it is damaged or is no result: {error}", file=file
@@ -134,15 +122,11 @@ def read_result(path: Path) -> Stored:
     if type(version) is not int or version < 1:
         raise InputError("not a result of boed: it has no format number", "format", file)
     if version > FORMAT:
-        raise InputError(
-            f"format {version} is newer than the {FORMAT} that this boed reads; upgrade boed",
-            "format",
-            file,
-        )
+        cause = f"format {version} is newer than the {FORMAT} that this boed reads; upgrade boed"
+        raise InputError(cause, "format", file)
     try:
         return _KINDS.get(str(stored.get("kind")), RankingRecord).model_validate(stored)
     except ValidationError as error:
         first = error.errors()[0]
-        raise InputError(
-            f"the result is damaged: {first['msg'].lower()}", ".".join(map(str, first["loc"])), file
-        ) from None
+        key = ".".join(map(str, first["loc"]))
+        raise InputError(f"the result is damaged: {first['msg'].lower()}", key, file) from None

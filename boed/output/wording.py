@@ -1,11 +1,17 @@
 """Numbers rounded to their errors, and results as plain sentences and rows."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from boed.errors import InputError
 from boed.results import ComparisonRecord, Difference, Estimate, RankingRecord, Stored, StudyRecord
+
+
+def _error_of(low: float | None, high: float | None) -> float | None:
+    """Roughly the standard error behind a 95% interval, to decide how many digits to show."""
+    return None if low is None or high is None else (high - low) / 5
 
 
 @dataclass(frozen=True)
@@ -24,9 +30,10 @@ class Unit:
 
     def places(self, error: float | None) -> int:
         """Decimals that show an error to one or two digits."""
-        return (
-            int(min(max(-math.floor(math.log10(error * self.scale) - 0.45), 0), 6)) if error else 3
-        )
+        if not error:
+            return 3
+        places = -math.floor(math.log10(error * self.scale) - 0.45)
+        return min(max(places, 0), 6)
 
     def number(self, value: float | None, error: float | None, sign: str = "") -> str:
         return "n/a" if value is None else f"{value * self.scale:{sign}z.{self.places(error)}f}"
@@ -36,34 +43,22 @@ class Unit:
     ) -> str:
         """Rounded outwards, so that it never claims more than was measured."""
         low, high = ends
-        if error is None and low is not None and high is not None:
-            error = (high - low) / 5
+        error = _error_of(low, high) if error is None else error
         factor = 10 ** self.places(error) * self.scale
-        first, last = (
-            (
-                None
-                if end is None
-                else self.number(outward(round(end * factor, 6)) / factor, error, sign)
-            )
-            for end, outward in ((low, math.floor), (high, math.ceil))
-        )
-        return (
-            f"{first} to {last}"
-            if first and last
-            else f"{first} or more"
-            if first
-            else f"{last} or less"
-            if last
-            else "not bounded"
-        )
+
+        def shown(end: float, outward: Callable[[float], int]) -> str:
+            return self.number(outward(round(end * factor, 6)) / factor, error, sign)
+
+        if low is None:
+            return "not bounded" if high is None else f"{shown(high, math.ceil)} or less"
+        if high is None:
+            return f"{shown(low, math.floor)} or more"
+        return f"{shown(low, math.floor)} to {shown(high, math.ceil)}"
 
     def difference(self, difference: Difference) -> str:
-        low, high = difference.interval
-        error = (high - low) / 5 if low is not None and high is not None else None
-        return (
-            f"{self.number(difference.value, error, '+')}"
-            f" ({self.interval(difference.interval, error, '+')})"
-        )
+        error = _error_of(*difference.interval)
+        value = self.number(difference.value, error, "+")
+        return f"{value} ({self.interval(difference.interval, error, '+')})"
 
 
 @dataclass(frozen=True)
@@ -110,26 +105,25 @@ def remarks(estimate: Estimate) -> str:
 
 
 def ranking_rows(result: RankingRecord, unit: Unit, most: int, differences: bool = True) -> Rows:
-    designs = result.designs[:most]
-    columns = {
-        "#": [str(own.rank) for own in designs],
-        "Design": [own.name for own in designs],
-        f"EIG ({unit.name})": [unit.number(own.eig, own.se) for own in designs],
-        "95% interval": [unit.interval(own.interval, own.se) for own in designs],
-        "Cost": ["" if own.cost is None else figure(own.cost, 6) for own in designs],
-        "Score": [unit.number(own.score, own.se) * bool(result.nats_per_cost) for own in designs],
-        "Against the first": [
-            unit.difference(d) if (d := own.difference) and differences else "" for own in designs
-        ],
-        "Notes": [remarks(own) for own in designs],
-    }
-    header = [name for name, cells in columns.items() if any(cells)]
+    """Columns that would be empty are left out."""
+
+    def cells(design: Estimate) -> dict[str, str]:
+        difference = design.difference if differences else None
+        return {
+            "#": str(design.rank),
+            "Design": design.name,
+            f"EIG ({unit.name})": unit.number(design.eig, design.se),
+            "95% interval": unit.interval(design.interval, design.se),
+            "Cost": "" if design.cost is None else figure(design.cost, 6),
+            "Score": unit.number(design.score, design.se) if result.nats_per_cost else "",
+            "Against the first": unit.difference(difference) if difference else "",
+            "Notes": remarks(design),
+        }
+
+    rows = [cells(design) for design in result.designs[:most]]
+    header = [name for name in rows[0] if any(row[name] for row in rows)] if rows else []
     numeric = tuple(k for k, name in enumerate(header) if name not in ("Design", "Notes"))
-    return Rows(
-        header,
-        [list(row) for row in zip(*(columns[name] for name in header), strict=True)],
-        numeric,
-    )
+    return Rows(header, [[row[name] for name in header] for row in rows], numeric)
 
 
 def comparison_rows(result: ComparisonRecord, unit: Unit) -> Rows:
@@ -144,41 +138,36 @@ def comparison_rows(result: ComparisonRecord, unit: Unit) -> Rows:
         "Model runs",
     ]
     rows = []
-    for own in result.estimators:
-        error = max(own.spread, 1e-5)
+    for entry in result.estimators:
+        error = max(entry.spread, 1e-5)
         numbers = [
-            unit.number(own.eig, error),
-            unit.number(own.bias, error, "+"),
-            unit.number(own.spread, error),
-            unit.number(own.rmse, error),
+            unit.number(entry.eig, error),
+            unit.number(entry.bias, error, "+"),
+            unit.number(entry.spread, error),
+            unit.number(entry.rmse, error),
         ]
         coverage = (
             "no interval"
-            if own.coverage is None
-            else f"{round(own.coverage * own.repeats)} of {own.repeats}"
+            if entry.coverage is None
+            else f"{round(entry.coverage * entry.repeats)} of {entry.repeats}"
         )
-        rows.append([own.name, *numbers, coverage, figure(own.seconds, 2), f"{own.model_runs:,}"])
+        rows.append(
+            [entry.name, *numbers, coverage, figure(entry.seconds, 2), f"{entry.model_runs:,}"]
+        )
     return Rows(header, rows, tuple(range(1, len(header))))
 
 
 def study_rows(result: StudyRecord) -> Rows:
-    plain, rows = Unit(), []
-    for own in result.series:
-        slope = "n/a" if own.expected is None else f"{own.slope:z.2f} ± {own.slope_se:.2f}"
-        expected = "n/a" if own.expected is None else f"{own.expected:.2f}"
-        error = max(own.estimate_se, 1e-6)
-        rows.append(
-            [
-                own.name,
-                slope,
-                expected,
-                plain.number(own.estimate, error),
-                plain.number(own.exact, error),
-            ]
-        )
-    return Rows(
-        ["Experiment", "Fitted slope", "Theory", "Best estimate", "True value"], rows, (1, 2, 3, 4)
-    )
+    header = ["Experiment", "Fitted slope", "Theory", "Best estimate", "True value"]
+    rows = []
+    for series in result.series:
+        slopes = ["n/a", "n/a"]
+        if series.expected is not None:
+            slopes = [f"{series.slope:z.2f} ± {series.slope_se:.2f}", f"{series.expected:.2f}"]
+        error = max(series.estimate_se, 1e-6)
+        values = [Unit().number(value, error) for value in (series.estimate, series.exact)]
+        rows.append([series.name, *slopes, *values])
+    return Rows(header, rows, (1, 2, 3, 4))
 
 
 def main_rows(result: Stored, unit: Unit, most: int, differences: bool = True) -> Rows:
@@ -195,6 +184,19 @@ def listed(names: list[str], most: int = 6) -> str:
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
 
 
+def _lead(result: RankingRecord, rival: Estimate, unit: Unit) -> str:
+    assert rival.difference is not None
+    low, high = (None if end is None else -end for end in rival.difference.interval[::-1])
+    error = rival.se if low is None or high is None else _error_of(low, high)
+    lead = unit.number(-rival.difference.value, error)
+    which = "best" if result.designs[0].origin == "search" else "next best"
+    measure = " in score, which counts the cost" if result.nats_per_cost else ""
+    return (
+        f"It is ahead of your {which} candidate, “{rival.name}”, by {lead} {unit.name}{measure}"
+        f" (paired 95% interval {unit.interval((low, high), error)})."
+    )
+
+
 def verdict(result: RankingRecord, unit: Unit) -> list[str]:
     """How good the first design is, how much better than the user's own, and what ties with it."""
     best, *others = result.designs
@@ -206,16 +208,9 @@ def verdict(result: RankingRecord, unit: Unit) -> list[str]:
         f"“{best.name}” is expected to give {unit.number(best.eig, best.se)} {unit.name} of"
         f" information about {result.goal} (95% interval {unit.interval(best.interval, best.se)})."
     ]
-    own = next((d for d in others if d.origin == "candidate" and d.feasible and d.difference), None)
-    if own and own.difference:
-        low, high = (None if end is None else -end for end in own.difference.interval[::-1])
-        error = (high - low) / 5 if low is not None and high is not None else own.se
-        which = "your best candidate" if best.origin == "search" else "your next best candidate"
-        measure = " in score, which counts the cost" * bool(result.nats_per_cost)
-        sentences.append(
-            f"It is ahead of {which}, “{own.name}”, by {unit.number(-own.difference.value, error)}"
-            f" {unit.name}{measure} (paired 95% interval {unit.interval((low, high), error)})."
-        )
+    rivals = (d for d in others if d.origin == "candidate" and d.feasible and d.difference)
+    if rival := next(rivals, None):
+        sentences.append(_lead(result, rival, unit))
     if tied := [f"“{d.name}”" for d in others if d.tied_with_best]:
         sentences.append(
             f"It is tied with {listed(tied)}: the estimates do not show"
@@ -228,9 +223,8 @@ def verdict(result: RankingRecord, unit: Unit) -> list[str]:
 
 
 def cautions(result: RankingRecord, most: int = 8) -> list[str]:
-    found = [
-        "This run was stopped early, so its ranking is partial. Run it again with --resume."
-    ] * result.partial
-    warnings = [f"{own.name}: {warning}." for own in result.designs for warning in own.warnings]
-    more = [f"{len(warnings) - most} more warnings are in ranking.csv."] * (len(warnings) > most)
-    return found + warnings[:most] + more
+    warnings = [f"{d.name}: {warning}." for d in result.designs for warning in d.warnings]
+    if len(warnings) > most:
+        warnings[most:] = [f"{len(warnings) - most} more warnings are in ranking.csv."]
+    stopped = "This run was stopped early, so its ranking is partial. Run it again with --resume."
+    return [stopped, *warnings] if result.partial else warnings

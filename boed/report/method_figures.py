@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from boed.output.wording import Unit
+from boed.report.method_sections import by_experiment
 from boed.report.style import (
     COLOURS,
     GREY,
@@ -32,22 +33,14 @@ def _look(number: int) -> dict[str, Any]:
 
 def _errors(result: ComparisonRecord, cost: str, unit: Unit) -> Figure:
     drawn, (axes,) = canvas(4.0)
-    for number, own in enumerate(result.estimators):
-        rate = own.rate_in_seconds if cost == "seconds" else own.rate_in_runs
-        label = text(own.name, 16) + (f" ({rate:z.2f})" if rate is not None else "")
-        errors = [unit.scale * max(rung.rmse, 1e-9) for rung in own.ladder]
-        axes.plot(
-            [max(getattr(rung, cost), 1e-6) for rung in own.ladder],
-            errors,
-            label=label,
-            **_look(number),
-        )
-    axes.axhline(
-        unit.scale * max(result.reference.se or 0, 1e-9),
-        color=GREY,
-        ls=":",
-        label="reference's error",
-    )
+    for number, estimator in enumerate(result.estimators):
+        rate = estimator.rate_in_seconds if cost == "seconds" else estimator.rate_in_runs
+        label = text(estimator.name, 16) + (f" ({rate:z.2f})" if rate is not None else "")
+        errors = [unit.scale * max(rung.rmse, 1e-9) for rung in estimator.ladder]
+        costs = [max(getattr(rung, cost), 1e-6) for rung in estimator.ladder]
+        axes.plot(costs, errors, label=label, **_look(number))
+    floor = unit.scale * max(result.reference.se or 0, 1e-9)
+    axes.axhline(floor, color=GREY, ls=":", label="reference's error")
     axes.set(
         xlabel="Seconds of one core" if cost == "seconds" else "Model runs",
         ylabel=f"Root mean squared error ({unit.name})",
@@ -62,16 +55,11 @@ def _errors(result: ComparisonRecord, cost: str, unit: Unit) -> Figure:
 def _inner_effect(result: ComparisonRecord, unit: Unit) -> Figure:
     drawn, (axes,) = canvas(3.4)
     truth = unit.scale * (result.reference.eig or 0)
-    for number, own in enumerate(result.inner_effect):
+    for number, effect in enumerate(result.inner_effect):
         for end, style in (("upper", "-"), ("lower", "--")):
-            values = unit.scale * np.array(getattr(own, end), float)
-            axes.plot(
-                own.n_inner,
-                values,
-                ls=style,
-                label=f"{text(own.name)} {end}, N = {own.n_outer}",
-                **_look(number),
-            )
+            values = unit.scale * np.array(getattr(effect, end), float)
+            label = f"{text(effect.name)} {end}, N = {effect.n_outer}"
+            axes.plot(effect.n_inner, values, ls=style, label=label, **_look(number))
     axes.axhline(truth, color=INK, lw=0.8, label="reference")
     low, high = axes.get_ylim()
     axes.set(
@@ -111,18 +99,16 @@ def comparison_drawings(result: ComparisonRecord, unit: Unit) -> dict[str, Drawi
 
 def _convergence(group: list[Series]) -> Figure:
     drawn, (axes,) = canvas(3.2 + 0.15 * len(group))
-    for number, own in enumerate(group):
-        label = text(own.name) + (f" (slope {own.slope:z.2f})" if own.expected is not None else "")
-        axes.plot(
-            own.budgets,
-            own.errors,
-            label=label,
-            **{**_look(number), "lw": 0 if own.expected is not None else 1.2},
-        )
-        if own.expected is not None:
-            x = np.array(own.budgets)
-            level = np.mean(np.log(own.errors) - own.expected * np.log(x))
-            axes.plot(x, np.exp(level) * x**own.expected, color=COLOURS[number], lw=0.9)
+    for number, series in enumerate(group):
+        label, look = text(series.name), _look(number)
+        if series.expected is None:
+            axes.plot(series.budgets, series.errors, label=label, **look)
+        else:
+            label += f" (slope {series.slope:z.2f})"
+            axes.plot(series.budgets, series.errors, label=label, **look | {"lw": 0})
+            x = np.array(series.budgets)
+            level = np.mean(np.log(series.errors) - series.expected * np.log(x))
+            axes.plot(x, np.exp(level) * x**series.expected, color=COLOURS[number], lw=0.9)
     axes.set(
         xlabel="Budget, T" if group[0].axis == "budget" else "Inner draws, M",
         ylabel="Mean squared error",
@@ -146,16 +132,13 @@ def _bias(series: Series) -> Figure:
 
 def study_drawings(result: StudyRecord) -> dict[str, Drawing]:
     found = {}
-    for number, title in enumerate(dict.fromkeys(own.experiment for own in result.series), 1):
-        group = [own for own in result.series if own.experiment == title]
-        lines = " Points are measured; lines have the slope that theory gives." * (
-            group[0].expected is not None
-        )
-        found[f"experiment-{number}"] = Drawing(
-            title, f"Error against {group[0].axis}.{lines}", partial(_convergence, group)
-        )
-        if group[0].axis != "budget" and group[0].expected is not None:
-            found[f"bias-{number}"] = Drawing(
-                title, "The bias itself, with its sign.", partial(_bias, group[0])
-            )
+    for number, (title, group) in enumerate(by_experiment(result).items(), 1):
+        first = group[0]
+        caption = f"Error against {first.axis}."
+        if first.expected is not None:
+            caption += " Points are measured; lines have the slope that theory gives."
+        found[f"experiment-{number}"] = Drawing(title, caption, partial(_convergence, group))
+        if first.axis != "budget" and first.expected is not None:
+            caption = "The bias itself, with its sign."
+            found[f"bias-{number}"] = Drawing(title, caption, partial(_bias, first))
     return found

@@ -3,7 +3,7 @@
 from boed.output import wording
 from boed.output.wording import Rows, Unit, figure
 from boed.report.section import Section, to_repeat
-from boed.results import ComparisonRecord, StudyRecord
+from boed.results import ComparisonRecord, Series, StudyRecord
 
 
 def comparison_sections(result: ComparisonRecord, unit: Unit) -> list[Section]:
@@ -18,72 +18,54 @@ def comparison_sections(result: ComparisonRecord, unit: Unit) -> list[Section]:
         " estimate is four replicates; coverage counts the repeats whose interval held the"
         " reference. Seconds are for one estimate on one core."
     )
-    speeds = [
-        [
-            own.name,
-            own.summary,
-            own.direction,
-            (
-                "not reached"
-                if (s := own.seconds_to_tolerance) is None
-                else figure(s, 2) + " (extrapolated)" * own.extrapolated
-            ),
-        ]
-        for own in result.estimators
-    ]
-    ladder = [
-        [
-            own.name,
-            f"{r.n_outer:,}",
-            f"{r.n_inner:,}",
-            unit.number(r.bias, r.spread, "+"),
-            unit.number(r.spread, r.spread),
-            unit.number(r.rmse, r.spread),
-            figure(r.seconds, 2),
-            f"{r.model_runs:,}",
-        ]
-        for own in result.estimators
-        for r in own.ladder
-    ]
-    skipped = [f"{own.name} is left out: {own.reason}." for own in result.skipped]
+    table = wording.comparison_rows(result, unit)
+    skipped = [f"{entry.name} is left out: {entry.reason}." for entry in result.skipped]
+    speeds, ladders = _speeds(result, unit), _ladders(result, unit)
     return [
         Section("verdict", "Recommendation", [result.recommendation, about]),
-        Section(
-            "estimators",
-            "The estimators",
-            [method],
-            [wording.comparison_rows(result, unit)],
-            notes=skipped,
-        ),
-        Section(
-            "errors",
-            "Error against cost",
-            tables=[
-                Rows(
-                    [
-                        "Estimator",
-                        "What it is",
-                        "Bias",
-                        (
-                            f"Seconds to an error of {figure(unit.scale * result.tolerance / 2, 2)}"
-                            f" {unit.name}"
-                        ),
-                    ],
-                    speeds,
-                    (3,),
-                )
-            ],
-            folded={
-                "Every size": Rows(
-                    ["Estimator", "N", "M", "Bias", "Spread", "RMSE", "Seconds", "Model runs"],
-                    ladder,
-                    tuple(range(1, 8)),
-                )
-            },
-        ),
+        Section("estimators", "The estimators", [method], [table], notes=skipped),
+        Section("errors", "Error against cost", tables=[speeds], folded={"Every size": ladders}),
         Section("inner", "The effect of the inner sample"),
         to_repeat(result),
     ]
+
+
+def _speeds(result: ComparisonRecord, unit: Unit) -> Rows:
+    rows = []
+    for estimator in result.estimators:
+        seconds = "not reached"
+        if estimator.seconds_to_tolerance is not None:
+            seconds = figure(estimator.seconds_to_tolerance, 2)
+            seconds += " (extrapolated)" if estimator.extrapolated else ""
+        rows.append([estimator.name, estimator.summary, estimator.direction, seconds])
+    aim = f"{figure(unit.scale * result.tolerance / 2, 2)} {unit.name}"
+    return Rows(["Estimator", "What it is", "Bias", f"Seconds to an error of {aim}"], rows, (3,))
+
+
+def _ladders(result: ComparisonRecord, unit: Unit) -> Rows:
+    header = ["Estimator", "N", "M", "Bias", "Spread", "RMSE", "Seconds", "Model runs"]
+    rows = [
+        [
+            estimator.name,
+            f"{rung.n_outer:,}",
+            f"{rung.n_inner:,}",
+            unit.number(rung.bias, rung.spread, "+"),
+            unit.number(rung.spread, rung.spread),
+            unit.number(rung.rmse, rung.spread),
+            figure(rung.seconds, 2),
+            f"{rung.model_runs:,}",
+        ]
+        for estimator in result.estimators
+        for rung in estimator.ladder
+    ]
+    return Rows(header, rows, tuple(range(1, len(header))))
+
+
+def by_experiment(result: StudyRecord) -> dict[str, list[Series]]:
+    groups: dict[str, list[Series]] = {}
+    for series in result.series:
+        groups.setdefault(series.experiment, []).append(series)
+    return groups
 
 
 def study_sections(result: StudyRecord) -> list[Section]:
@@ -102,7 +84,7 @@ def study_sections(result: StudyRecord) -> list[Section]:
     sections = [
         Section("verdict", "What the simulations show", about, [wording.study_rows(result)])
     ]
-    for title in dict.fromkeys(own.experiment for own in result.series):
-        claims = [[own.claim, own.source] for own in result.series if own.experiment == title]
+    for title, group in by_experiment(result).items():
+        claims = [[series.claim, series.source] for series in group]
         sections.append(Section(title, title, tables=[Rows(["Claim", "Source"], claims)]))
     return [*sections, to_repeat(result)]

@@ -29,9 +29,8 @@ def _templates() -> jinja2.Environment:
 
 def _contents(result: Stored, unit: Unit) -> tuple[list[Section], dict[str, Drawing]]:
     if isinstance(result, RankingRecord):
-        return ranking_sections(result, unit), ranking_drawings(result, unit) | design_drawings(
-            result, unit
-        )
+        drawings = ranking_drawings(result, unit) | design_drawings(result, unit)
+        return ranking_sections(result, unit), drawings
     if isinstance(result, ComparisonRecord):
         return comparison_sections(result, unit), comparison_drawings(result, unit)
     assert isinstance(result, StudyRecord)
@@ -43,18 +42,15 @@ def figures(result: Stored, unit: Unit) -> dict[str, Drawing]:
 
 
 def report_files(result: Stored, unit: Unit) -> dict[str, bytes]:
-    parts, drawings = _contents(result, unit)
+    sections, drawings = _contents(result, unit)
     files = {
         f"figures/{name}.{suffix}": content
-        for name, own in drawings.items()
-        for suffix, content in own.files().items()
+        for name, drawing in drawings.items()
+        for suffix, content in drawing.files().items()
     }
     images = {name: base64.b64encode(files[f"figures/{name}.svg"]).decode() for name in drawings}
-    page = (
-        _templates()
-        .get_template("report.html")
-        .render(title=result.title, sections=parts, drawings=drawings, images=images)
-    )
+    template = _templates().get_template("report.html")
+    page = template.render(title=result.title, sections=sections, drawings=drawings, images=images)
     return {**files, "report.html": page.encode()}
 
 

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from boed.arrays import Array
 from boed.output.wording import Unit
 from boed.report.style import (
     BLUE,
@@ -34,17 +35,13 @@ _KINDS = {
 
 
 def _kind(estimate: Estimate) -> str:
-    return (
-        "infeasible"
-        if not estimate.feasible
-        else "found by the search"
-        if estimate.origin == "search"
-        else "your candidate"
-    )
+    if not estimate.feasible:
+        return "infeasible"
+    return "found by the search" if estimate.origin == "search" else "your candidate"
 
 
 def _kind_handles(designs: list[Estimate]) -> list[Line2D]:
-    present = {_kind(own) for own in designs}
+    present = {_kind(design) for design in designs}
     return [
         Line2D([], [], color=colour, marker=marker, ls="", ms=5, label=kind)
         for kind, (colour, marker) in _KINDS.items()
@@ -53,7 +50,9 @@ def _kind_handles(designs: list[Estimate]) -> list[Line2D]:
 
 
 def _named_rows(axes: Axes, designs: list[Estimate]) -> None:
-    axes.set_yticks(range(len(designs)), [f"{own.rank}. {text(own.name, 20)}" for own in designs])
+    axes.set_yticks(
+        range(len(designs)), [f"{design.rank}. {text(design.name, 20)}" for design in designs]
+    )
     axes.set_ylim(len(designs) - 0.4, -0.6)
     axes.grid(axis="x")
     axes.tick_params(axis="y", length=0)
@@ -69,8 +68,8 @@ def _bars(axes: Axes, rows: list[Any], designs: list[Estimate]) -> None:
     reach = max(np.ptp(points), 0.5 * max(map(abs, points)), 0.05)
     least, most = max(min(known), min(points) - reach), min(max(known), max(points) + reach)
     pad = 0.08 * (most - least) or 0.01
-    for position, ((point, low, high), own) in enumerate(zip(rows, designs, strict=True)):
-        colour, marker = _KINDS[_kind(own)]
+    for position, ((point, low, high), design) in enumerate(zip(rows, designs, strict=True)):
+        colour, marker = _KINDS[_kind(design)]
         ends = [
             least - pad / 2 if low is None or low < least else low,
             most + pad / 2 if high is None or high > most else high,
@@ -85,25 +84,16 @@ def _bars(axes: Axes, rows: list[Any], designs: list[Estimate]) -> None:
 def _intervals(designs: list[Estimate], unit: Unit) -> Figure:
     drawn, (axes,) = canvas(1.25 + 0.26 * len(designs))
     scale = unit.scale
-    _bars(
-        axes,
-        [
-            (scale * (d.eig or 0), scale * d.interval[0], d.interval[1] and scale * d.interval[1])
-            for d in designs
-        ],
-        designs,
-    )
+    rows = [
+        (scale * (d.eig or 0), scale * d.interval[0], d.interval[1] and scale * d.interval[1])
+        for d in designs
+    ]
+    _bars(axes, rows, designs)
     edge = axes.get_xlim()[1]
-    for position, own in enumerate(designs):
-        low, high = own.bounds or own.interval
-        axes.plot(
-            [scale * low, edge if high is None else scale * high],
-            [position] * 2,
-            color=ORANGE,
-            lw=9,
-            solid_capstyle="butt",
-            zorder=1,
-        )
+    for position, design in enumerate(designs):
+        low, high = design.bounds or design.interval
+        ends = [scale * low, edge if high is None else scale * high]
+        axes.plot(ends, [position] * 2, color=ORANGE, lw=9, solid_capstyle="butt", zorder=1)
     _named_rows(axes, designs)
     axes.set_xlabel(f"Expected information gain ({unit.name})")
     parts = [
@@ -133,27 +123,22 @@ def _differences(designs: list[Estimate], unit: Unit, measure: str) -> Figure:
 
 def _everything(designs: list[Estimate], unit: Unit) -> Figure:
     drawn, (axes,) = canvas()
-    ranks, values = (
-        [own.rank for own in designs],
-        unit.scale * np.array([own.eig for own in designs]),
-    )
-    ends = unit.scale * np.array(
-        [[own.interval[0], own.interval[1] or own.eig] for own in designs], float
-    )
+    ranks = [design.rank for design in designs]
+    values = unit.scale * np.array([design.eig for design in designs])
+    intervals = [[design.interval[0], design.interval[1] or design.eig] for design in designs]
     some = slice(None, None, len(designs) // 2000 + 1)
-    axes.fill_between(
-        ranks[some],
-        *np.minimum(ends, 2 * values.max())[some].T,
-        color=BLUE,
-        alpha=0.25,
-        lw=0,
-        label="95% intervals",
-    )
+    low, high = np.minimum(unit.scale * np.array(intervals, float), 2 * values.max())[some].T
+    axes.fill_between(ranks[some], low, high, color=BLUE, alpha=0.25, lw=0, label="95% intervals")
     axes.plot(ranks[some], values[some], color=BLUE, lw=1.2, label="estimates")
     axes.set(xlabel="Rank", ylabel=f"Expected information gain ({unit.name})")
     axes.grid()
     legend(drawn)
     return drawn
+
+
+def _columns(points: list[Any]) -> Array:
+    """The x and the y of some points, or of none."""
+    return np.array(points, float).reshape(-1, 2).T
 
 
 def _costs(result: RankingRecord, designs: list[Estimate], unit: Unit) -> Figure:
@@ -165,19 +150,10 @@ def _costs(result: RankingRecord, designs: list[Estimate], unit: Unit) -> Figure
             cost, unit.scale * eig, ".", color="#B8BDC4", ms=3, label="tried (rough)"
         )
     for kind, (colour, marker) in _KINDS.items():
-        own = [(d.cost, unit.scale * (d.eig or 0)) for d in designs[:2000] if _kind(d) == kind]
-        axes.plot(
-            *np.reshape(np.array(own, float), (-1, 2)).T, color=colour, marker=marker, ls="", ms=5
-        )
-    handles += axes.plot(
-        designs[0].cost or 0,
-        unit.scale * (designs[0].eig or 0),
-        "o",
-        ms=11,
-        mfc="none",
-        mec=INK,
-        label="first",
-    )
+        points = [(d.cost, unit.scale * (d.eig or 0)) for d in designs[:2000] if _kind(d) == kind]
+        axes.plot(*_columns(points), color=colour, marker=marker, ls="", ms=5)
+    first = designs[0].cost or 0, unit.scale * (designs[0].eig or 0)
+    handles += axes.plot(*first, "o", ms=11, mfc="none", mec=INK, label="first")
     axes.set(xlabel="Cost", ylabel=f"Expected information gain ({unit.name})")
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
     axes.grid()
@@ -188,32 +164,19 @@ def _costs(result: RankingRecord, designs: list[Estimate], unit: Unit) -> Figure
 def _progress(search: SearchRecord, unit: Unit) -> Figure:
     drawn, (axes,) = canvas()
     ends = np.cumsum([stage.evaluations for stage in search.stages])
-    known = {
-        **dict(search.trace),
-        **{
-            int(at): s.best for at, s in zip(ends, search.stages, strict=True) if s.best is not None
-        },
-    }
+    scored = [
+        (stage.name, int(end), stage.best)
+        for stage, end in zip(search.stages, ends, strict=True)
+        if stage.best is not None
+    ]
+    known = dict(search.trace) | {end: best for _, end, best in scored}
     counts = sorted(known)
     axes.step(counts, [unit.scale * known[at] for at in counts], where="post", color=GREY, lw=1.2)
-    for name, (colour, marker) in zip(
-        dict.fromkeys(s.name for s in search.stages),
-        zip(COLOURS, MARKERS, strict=False),
-        strict=False,
-    ):
-        own = [
-            (at, unit.scale * s.best)
-            for at, s in zip(ends, search.stages, strict=True)
-            if s.name == name and s.best is not None
-        ]
-        axes.plot(
-            *np.reshape(own, (-1, 2)).T,
-            color=colour,
-            marker=marker,
-            ls="",
-            ms=5,
-            label=f"after {text(name)}",
-        )
+    names = dict.fromkeys(stage.name for stage in search.stages)
+    for name, colour, marker in zip(names, COLOURS, MARKERS, strict=False):
+        points = [(end, unit.scale * best) for stage, end, best in scored if stage == name]
+        label = f"after {text(name)}"
+        axes.plot(*_columns(points), color=colour, marker=marker, ls="", ms=5, label=label)
     axes.set(xlabel="Evaluations", ylabel=f"Score of the best design ({unit.name})", xlim=(0, None))
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.grid()
@@ -222,37 +185,29 @@ def _progress(search: SearchRecord, unit: Unit) -> Figure:
 
 
 def ranking_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
-    designs = [own for own in result.designs if own.eig is not None]
+    designs = [design for design in result.designs if design.eig is not None]
     shown, found = designs[:_MOST_SHOWN], {}
     if designs:
-        first = f"The first {len(shown)} of {len(designs):,} designs. " * (
-            len(shown) < len(designs)
-        )
-        caption = first + (
+        caption = (
             "Each line is a 95% interval. Any thick part lies between the lower and the upper"
             " estimate; the thin ends add sampling error."
         )
+        if len(shown) < len(designs):
+            caption = f"The first {len(shown)} of {len(designs):,} designs. {caption}"
         found["ranking"] = Drawing("ranking", caption, partial(_intervals, shown, unit))
-    if compared := [own for own in shown if own.difference]:
+    if compared := [design for design in shown if design.difference]:
         caption = (
             "Designs were tried on the same simulated experiments, so their differences can be"
             " sharper than their own intervals."
         )
-        found["differences"] = Drawing(
-            "ranking",
-            caption,
-            partial(_differences, compared, unit, "Score" if result.nats_per_cost else "EIG"),
-        )
+        paint = partial(_differences, compared, unit, "Score" if result.nats_per_cost else "EIG")
+        found["differences"] = Drawing("ranking", caption, paint)
     if len(designs) > len(shown):
-        found["all-designs"] = Drawing(
-            "ranking", "Every design, in order of rank.", partial(_everything, designs, unit)
-        )
+        caption = "Every design, in order of rank."
+        found["all-designs"] = Drawing("ranking", caption, partial(_everything, designs, unit))
     if designs and designs[0].cost is not None:
-        found["cost"] = Drawing(
-            "ranking",
-            "What each design costs, against what it is expected to teach.",
-            partial(_costs, result, designs, unit),
-        )
+        caption = "What each design costs, against what it is expected to teach."
+        found["cost"] = Drawing("ranking", caption, partial(_costs, result, designs, unit))
     if result.search and any(stage.best is not None for stage in result.search.stages):
         caption = (
             "The search's own score is a rough lower bound. The ranking above uses fresh"

@@ -29,9 +29,7 @@ def to_repeat(result: Stored) -> Section:
         **{f"SHA-256 of {name}": digest for name, digest in provenance.checksums.items()},
     }
     table = Rows([], [[name, value] for name, value in facts.items() if value])
-    return Section(
-        "repeat",
-        "To repeat this run",
-        tables=[table],
-        folded={"The scenario": provenance.scenario} if provenance.scenario else {},
-    )
+    folded: dict[str, Rows | str] = {}
+    if provenance.scenario:
+        folded["The scenario"] = provenance.scenario
+    return Section("repeat", "To repeat this run", tables=[table], folded=folded)

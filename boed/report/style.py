@@ -16,15 +16,8 @@ from matplotlib.figure import Figure
 from boed.output.wording import clipped, figure
 from boed.results import VariableRecord
 
-BLUE, ORANGE, GREEN, RED, SKY, PINK = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#56B4E9",
-    "#CC79A7",
-)
-GREY, INK = "#8A8F98", "#1F2933"
+BLUE, ORANGE, GREEN, RED = "#0072B2", "#E69F00", "#009E73", "#D55E00"
+SKY, PINK, GREY, INK = "#56B4E9", "#CC79A7", "#8A8F98", "#1F2933"
 COLOURS = [BLUE, RED, GREEN, ORANGE, PINK, INK, SKY, GREY]
 MARKERS = "os^Dv<>PX*"
 WIDTH = 4.8  # inches: still legible on a phone, and two fit across a page
@@ -45,6 +38,10 @@ _STYLE: dict[Any, Any] = {
     "text.usetex": False,
     "text.parse_math": True,
 }
+_UNDATED: dict[str, dict[str, None]] = {  # so that one result always gives the same files
+    "svg": {"Date": None, "Creator": None, "Format": None, "Type": None},
+    "pdf": {"CreationDate": None},
+}
 
 
 @dataclass(frozen=True)
@@ -64,10 +61,7 @@ class Drawing:
         with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             drawn = self.paint()
-            for suffix, metadata in (
-                ("svg", {"Date": None, "Creator": None, "Format": None, "Type": None}),
-                ("pdf", {"CreationDate": None}),
-            ):
+            for suffix, metadata in _UNDATED.items():
                 drawn.savefig(buffer := io.BytesIO(), format=suffix, metadata=metadata)
                 drawn.set_layout_engine("none")  # laid out once
                 found[suffix] = buffer.getvalue()
@@ -90,24 +84,22 @@ def titled(name: str, unit: str = "") -> str:
     return text(name, 30) + (f" ({text(unit, 24)})" if unit else "")
 
 
+def _tick_label(value: float, position: int) -> str:
+    return figure(value, 3) if value < 1e5 else re.sub(r"e\+0?", "e", f"{value:.0e}")
+
+
 def logarithmic(axis: Axis, most: int = 6) -> None:
     """A log scale with plain labels, few enough not to collide."""
     axes = axis.axes
     (axes.set_xscale if axis is axes.xaxis else axes.set_yscale)("log")
     low, high = sorted(axis.get_view_interval())
-    subs = (1,) if high > 40 * low else (1, 2, 5) if high > 4 * low else None
-    axis.set_major_locator(
-        ticker.LogLocator(subs=subs, numticks=most if subs == (1,) else 12)
-        if subs
-        else ticker.MaxNLocator(4)
-    )
-    axis.set_major_formatter(
-        lambda value, position: (
-            figure(value, 3)
-            if value < 1e5
-            else f"{value:.0e}".replace("e+0", "e").replace("e+", "e")
-        )
-    )
+    if high > 40 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1,), numticks=most))
+    elif high > 4 * low:
+        axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5), numticks=12))
+    else:
+        axis.set_major_locator(ticker.MaxNLocator(4))
+    axis.set_major_formatter(_tick_label)
     axis.set_minor_formatter(ticker.NullFormatter())
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from bs4.dammit import UnicodeDammit
 
 from boed.errors import InputError
+from boed.output.files import read_limited
 
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # in turn, unless a byte-order mark says
 
@@ -21,17 +22,9 @@ class Folder:
 
     def read_bytes(self, name: str | Path, limit: int) -> bytes:
         path = self.locate(name)
-        try:
-            with path.open("rb") as file:
-                content = file.read(limit + 1)
-        except (OSError, ValueError) as error:
-            cause = getattr(error, "strerror", None) or str(error)
-            raise InputError(f"cannot be read: {cause.lower()}", file=str(path)) from None
-        if len(content) > limit:
-            raise InputError(f"larger than the limit of {limit // 10**6} MB", file=str(path))
-        self.checksums[path.name if Path(name).is_absolute() else str(name)] = hashlib.sha256(
-            content
-        ).hexdigest()
+        content = read_limited(path, limit)
+        label = path.name if Path(name).is_absolute() else str(name)
+        self.checksums[label] = hashlib.sha256(content).hexdigest()
         return content
 
     def read_text(self, name: str | Path, limit: int) -> str:
