@@ -9,6 +9,7 @@ ARRAY_ELEMENTS = 1_000_000  # of any one value, for one draw
 MODEL_ELEMENTS = 20_000_000  # of all values together, for one draw
 ARRAY_DIMENSIONS = 8
 PARAMETER_ELEMENTS = 2_000
+TARGET_ELEMENTS = 10_000  # of all targets together
 DESIGN_ELEMENTS = 10_000
 READINGS = 100_000  # in one experiment, after repeats reduce to sufficient statistics
 CANDIDATES = 100_000

@@ -9,6 +9,8 @@ from support import LINE, ROOT, line, written
 import boed
 from boed.scenario.schema import Scenario
 
+UNFIT = "[1, 2] * [1, 2, 3]"
+
 
 @pytest.mark.parametrize(
     ("old", "new", "parts"),
@@ -79,6 +81,21 @@ def test_files_from_windows_editors_load(tmp_path, encoding):
     title = "Größe in µm – café"
     text = LINE.replace("A line", title).replace("\n", "\r\n")
     assert boed.load(written(tmp_path, line_toml=text.encode(encoding))).title == title
+
+
+@pytest.mark.parametrize(
+    ("section", "key"),
+    [
+        ({"model": {"unused": UNFIT}}, "model.unused"),
+        ({"goal": {"constraints": [f"x < {UNFIT}"]}}, "goal.constraints[0]"),
+        ({"goal": {"cost": f"sum({UNFIT})"}}, "goal.cost"),
+        ({"goal": {"targets": [f"slope * {UNFIT}"]}}, "goal.targets"),
+    ],
+)
+def test_shapes_are_checked_in_formulas_that_no_reading_uses(section, key):
+    with pytest.raises(boed.InputError, match="do not broadcast") as caught:
+        boed.check(line(**section))
+    assert caught.value.key == key
 
 
 def test_python_and_a_file_describe_the_same_problem(tmp_path):
@@ -160,9 +177,9 @@ LEAVES = st.sampled_from(
 )
 VALUES = st.recursive(
     LEAVES,
-    lambda own: (
-        st.lists(own, max_size=3)
-        | st.dictionaries(st.sampled_from(["low", "prior", "file", "c"]), own, max_size=2)
+    lambda items: (
+        st.lists(items, max_size=3)
+        | st.dictionaries(st.sampled_from(["low", "prior", "file", "c"]), items, max_size=2)
     ),
     max_leaves=4,
 )

@@ -6,6 +6,8 @@ from support import LINE, line, written
 
 import boed
 from boed.output.files import ranking_csv
+from boed.scenario.draws import draw_names, read_draws
+from boed.scenario.files import Folder
 
 CLEAN = "x,y\n0.5,0.9\n2,-2.625\n3,\n1,<0.4\n"
 SAVED = {
@@ -22,6 +24,8 @@ SAVED = {
     "R": '"","x","y"\n"1",0.5,0.9\n"2",2,-2.625\n"3",3,NA\n"4",1,"<0.4"\n',
     "R's write.table": '"x" "y"\n"1" 0.5 0.9\n"2" 2 -2.625\n"3" 3 NA\n"4" 1 "<0.4"\n',
     "notes and a true minus": "note,y,x\nfine,0.9,0.5\n,−2.625,2\nlost,n/a,3\n,< 0.4,1\n",
+    "NumPy's savetxt": "# " + CLEAN.replace("3,", "3,nan").replace(",", " "),
+    "numbered under a hash": "# x y\n1 0.5 0.9\n2 2 -2.625\n3 3 NA\n4 1 <0.4\n",
     "Excel's separator line": "sep=;\n" + CLEAN.replace(",", ";"),
 }
 
@@ -142,3 +146,27 @@ def test_constants_come_from_a_column(tmp_path):
     table = written(tmp_path, sites_csv="Sites\nname;Gain\nA;0,5\nB;2\n")
     problem = line(constants={"gain": {"file": str(table), "column": "gain"}})
     assert problem.model.fixed["gain"].ravel().tolist() == [0.5, 2]
+
+
+DRAWS = "e,b[0],b[1]\n0.5,1,2\n1.5,3,4\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        DRAWS,
+        f"Draws from the fit of 3 May\n\n{DRAWS}",
+        "# " + DRAWS.replace(",", " "),
+        "# " + DRAWS,
+        '"e" "b.0." "b.1."\n"1" 0.5 1 2\n"2" 1.5 3 4\n',
+        ",e (per h),b[0],b[1],weight\nfirst,0.5,1,2,1\nsecond,1.5,3,4,1\n",
+        "# num_samples = 2\nlp__,e,b[0],b[1]\n# Step size = 0.8\n-7,0.5,1,2\n-8,1.5,3,4\n",
+        DRAWS.replace(",", ";").replace(".", ","),
+    ],
+)
+def test_draws_name_their_own_columns_for_a_likelihood(tmp_path, content):
+    path = written(tmp_path, fit_csv=content)
+    names = draw_names(Folder(), path)
+    assert names == ["e", "b"]
+    columns, _ = read_draws(Folder(), path, names)
+    assert (columns["e"].tolist(), columns["b"].tolist()) == ([0.5, 1.5], [[1, 2], [3, 4]])

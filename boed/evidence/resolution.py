@@ -2,24 +2,24 @@
 
 import dataclasses
 import itertools
-from typing import Any
 
 import numpy as np
 from scipy import linalg
 
-from boed import sampling
+from boed import limits, sampling
 from boed.arrays import Array, lift
 from boed.errors import InputError, located
 from boed.evidence.belief import Belief
 from boed.evidence.charts import cover
 from boed.evidence.targets import KEY, Targets
-from boed.formula import Expression, Name
+from boed.formula import Expression, Name, Tally
 from boed.formula.tree import Index
 from boed.model.graph import FUTURE, Scope
 from boed.model.problem import Problem
 from boed.model.validity import not_finite
 
 _TRIALS = 4096
+_NUDGE = 1e-6
 
 
 def resolve_targets(problem: Problem) -> Targets:
@@ -30,7 +30,9 @@ def resolve_targets(problem: Problem) -> Targets:
     z, state, _ = belief.propose(
         sampling.normals(sampling.Seed(0), belief.dimension, _TRIALS), widen=False
     )
-    masks, formulas = _named_elements(problem, Scope(model, {}, z[:, None, :2], state[None, :2]))
+    trial = Scope(model, {}, z[:, None, :2], state[None, :2], tally=Tally())
+    _check_sizes(problem, trial)
+    masks, formulas = _named_elements(problem, trial)
     held: list[int] = []
     pinned: dict[str, Array] = {}
     whole: set[str] = set()
@@ -48,6 +50,13 @@ def resolve_targets(problem: Problem) -> Targets:
     whole |= {formula.name for formula in formulas if isinstance(formula, Name)}
     direct = model.reached(model.observations, whole) - whole
     return Targets(model, everything=True) if not seen & direct else targets
+
+
+def _check_sizes(problem: Problem, trial: Scope) -> None:
+    """On two draws, before the targets are computed on thousands."""
+    formulas = tuple(target.expression for target in problem.goal.targets)
+    if len(Targets(problem.model, formulas=formulas).values(trial)) > limits.TARGET_ELEMENTS:
+        raise InputError(f"the targets have more than {limits.TARGET_ELEMENTS:,} elements", KEY)
 
 
 def _named_elements(problem: Problem, scope: Scope) -> tuple[dict[str, Array], list[Expression]]:
@@ -68,82 +77,101 @@ def _named_elements(problem: Problem, scope: Scope) -> tuple[dict[str, Array], l
     return masks, formulas
 
 
+class _Trials:
+    """The target formulas' elements at prior draws, `(k, draws)`, and how they respond to moves.
+
+    `rows` are the coordinates that they depend on and that no other target holds fixed.
+    """
+
+    def __init__(self, targets: Targets, z: Array, state: Array) -> None:
+        self.targets, self.z, self.state = targets, z, state
+        model, fixed = targets.model, targets.fixed_rows
+        self.rows = [r for r in model.rows_of(model.ancestors(targets.names)) if r not in fixed]
+        scope = Scope(model, {}, z[:, None], state[None])
+        self.pinned = {name: scope[name] for name in targets.pinned}
+        self.values = self._at(z[:, None], state)[:, 0]
+        if not np.isfinite(self.values).all():
+            raise self._undefined(scope)
+
+    def _at(self, z: Array, state: Array) -> Array:
+        count, masks = z.shape[-1], self.targets.pinned
+        pins = {name: (masks[name], value[..., :count]) for name, value in self.pinned.items()}
+        return self.targets.values(Scope(self.targets.model, {}, z, state[None, :count], pins))
+
+    def _undefined(self, scope: Scope) -> InputError:
+        draw = int(np.argwhere(~np.isfinite(self.values))[0, 1])
+        for formula in self.targets.formulas:
+            if isinstance(formula, Name) and not np.isfinite(scope[formula.name]).all():
+                return not_finite(scope, formula.name, (0, draw))
+        return InputError("a target gives NaN", KEY)
+
+    def moves_with(self, rows: list[int]) -> Array:
+        """For each element, whether it changes when these coordinates are drawn again."""
+        shuffled = self.z.copy()
+        shuffled[rows] = np.roll(self.z[rows], 1, axis=1)
+        moved = self._at(shuffled[:, None], self.state)[:, 0]
+        return np.asarray(~np.isclose(moved, self.values, rtol=1e-12, atol=0).all(axis=1))
+
+    def moves_with_state(self) -> Array:
+        moved = self._at(self.z[:, None], np.roll(self.state, 1))[:, 0]
+        return np.asarray((moved != self.values).any(axis=1))
+
+    def jacobian(self) -> Array:
+        """By finite differences, `(k, rows, draws)`, on as many draws as fit in a few megabytes."""
+        z, rows = self.z, self.rows
+        per_draw = (len(rows) + 1) * max(len(z), len(self.values))
+        count = min(_TRIALS, max(2**20 // per_draw, 16))
+        nudges = np.zeros((len(z), len(rows) + 1, 1))
+        nudges[rows, range(len(rows))] = _NUDGE
+        nudged = self._at(z[:, None, :count] + nudges, self.state)
+        return (nudged[:, :-1] - nudged[:, -1:]) / _NUDGE
+
+
 def _classified(targets: Targets, z: Array, state: Array) -> Targets:
     """Sort the formulas' elements by how they respond to the coordinates, over prior draws."""
-    model = targets.model
-    base = Scope(model, {}, z[:, None], state[None])
-    pinned = {name: base[name] for name in targets.pinned}
-    rows = [r for r in model.rows_of(model.ancestors(targets.names)) if r not in targets.fixed_rows]
-
-    def values_at(moved: Array, states: Array = state) -> Array:
-        count = moved.shape[-1]
-        pins = {name: (targets.pinned[name], value[..., :count]) for name, value in pinned.items()}
-        return targets.values(Scope(model, {}, moved, states[None, :count], pins))
-
-    values = values_at(z[:, None])[:, 0]
-    if not np.isfinite(values).all():
-        draw = int(np.argwhere(~np.isfinite(values))[0, 1])
-        named = [
-            f.name
-            for f in targets.formulas
-            if isinstance(f, Name) and not np.isfinite(base[f.name]).all()
-        ]
-        raise (
-            not_finite(base, named[0], (0, draw))
-            if named
-            else InputError("a target gives NaN", KEY)
-        )
-    shuffled = z.copy()
-    shuffled[rows] = np.roll(z[rows], 1, axis=1)
-    moves: Any = ~np.isclose(values_at(shuffled[:, None])[:, 0], values, rtol=1e-12, atol=0).all(
-        axis=1
-    )
-    flips: Any = (values_at(z[:, None], np.roll(state, 1))[:, 0] != values).any(axis=1)
-    few = min(_TRIALS, max(2**20 // ((len(rows) + 1) * max(len(z), len(values))), 16))
-    nudges = np.zeros((len(z), len(rows) + 1, 1))
-    nudges[rows, range(len(rows))] = 1e-6
-    nudged = values_at(z[:, None, :few] + nudges)
-    jacobian = (nudged[:, :-1] - nudged[:, -1:]) / 1e-6
+    trials = _Trials(targets, z, state)
+    moves, flips = trials.moves_with(trials.rows), trials.moves_with_state()
+    jacobian = trials.jacobian()
     smooth = (jacobian != 0).any(axis=1).mean(axis=1) > 2e-3
     discrete = np.flatnonzero((moves | flips) & ~smooth).tolist()
     targets = dataclasses.replace(targets, discrete=discrete, steers=not moves[discrete].any())
     if not smooth.any():
         return targets
-    solved, pivot_sets = _independent(jacobian, np.flatnonzero(smooth), rows)
-    own = values[solved]
-    sign = np.where((own > 0).all(axis=1) | (own < 0).all(axis=1), 1, 0)
-    quartiles = np.quantile(own, [0.25, 0.5, 0.75], axis=1)
-    spread = np.maximum(4 * (quartiles[2] - quartiles[0]), 1e-3 * own.std(axis=1))
-    sign *= np.abs(own).min(axis=1) < 0.5 * np.abs(quartiles[1])
-    scaling = sign[:, None, None], quartiles[1, :, None, None], spread[:, None, None]
-    distinct, counts = np.unique(own[0], return_counts=True)
-    atoms = distinct[counts > 2] if len(solved) == 1 and (counts > 2).any() else None
-    targets = dataclasses.replace(targets, solved=solved, scaling=scaling, atoms=atoms)
-    among = np.flatnonzero(~np.isin(own[0], [] if atoms is None else atoms))
-    charts = cover(targets.surface({}, state, pinned), z[:, among], among, pivot_sets)
+    solved, pivot_sets = _independent(jacobian, np.flatnonzero(smooth), trials.rows)
+    values = trials.values[solved]
+    atoms = _atoms(values)
+    targets = dataclasses.replace(targets, solved=solved, scaling=_scaling(values), atoms=atoms)
+    among = np.flatnonzero(~np.isin(values[0], [] if atoms is None else atoms))
+    charts = cover(targets.surface({}, state, trials.pinned), z[:, among], among, pivot_sets)
     if not charts or (len(charts) > 1 and len(solved) < smooth.sum()):
         raise InputError(
             "these targets cannot be solved for the parameters that they come from; name fewer of"
             " them, or describe them as a future measurement with predict",
             KEY,
         )
-    involved = [row for k, row in enumerate(rows) if jacobian[solved, k].any()]
-    if (
-        len(charts) == 1
-        and atoms is None
-        and {*involved} == {*charts[0].pivots}
-        and not flips[solved].any()
-    ):
-        others = z.copy()
-        others[[r for r in rows if r not in involved]] = shuffled[
-            [r for r in rows if r not in involved]
-        ]
-        alone = not pinned and np.allclose(
-            values_at(others[:, None])[solved, 0], own, rtol=1e-12, atol=0
-        )
-        if alone:  # one-to-one with its coordinates, so holding them is enough
-            return dataclasses.replace(targets, held=sorted([*targets.held, *involved]), solved=[])
+    involved = [row for k, row in enumerate(trials.rows) if jacobian[solved, k].any()]
+    others = [row for row in trials.rows if row not in involved]
+    one_to_one = len(charts) == 1 and atoms is None and {*involved} == {*charts[0].pivots}
+    if one_to_one and not trials.pinned and not (flips | trials.moves_with(others))[solved].any():
+        # Holding those coordinates holds the targets, with nothing to solve.
+        return dataclasses.replace(targets, held=sorted([*targets.held, *involved]), solved=[])
     return dataclasses.replace(targets, charts=charts)
+
+
+def _scaling(values: Array) -> tuple[Array, Array, Array]:
+    """For each element: whether it suits a log scale, and otherwise its centre and spread."""
+    lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75], axis=1)
+    one_sign = (values > 0).all(axis=1) | (values < 0).all(axis=1)
+    nears_zero = np.abs(values).min(axis=1) < 0.5 * np.abs(median)
+    logged = np.where(one_sign & nears_zero, 1, 0)
+    spread = np.maximum(4 * (upper - lower), 1e-3 * values.std(axis=1))
+    return logged[:, None, None], median[:, None, None], spread[:, None, None]
+
+
+def _atoms(values: Array) -> Array | None:
+    """The point masses of a lone element."""
+    distinct, counts = np.unique(values[0], return_counts=True)
+    return distinct[counts > 2] if len(values) == 1 and (counts > 2).any() else None
 
 
 def _independent(
@@ -162,9 +190,6 @@ def _independent(
         sizes = np.abs(np.linalg.det(samples[:, chosen][:, :, pivots]))
         return float(np.log(sizes + 1e-12).mean()) if sizes.any() else -np.inf
 
-    best = [
-        own
-        for own in sorted(options, key=lambda own: (-strength(own), own))
-        if strength(own) > -np.inf
-    ]
-    return smooth[chosen].tolist(), [tuple(rows[k] for k in own) for own in best[:6]]
+    ranked = sorted(options, key=lambda pivots: (-strength(pivots), pivots))
+    best = [pivots for pivots in ranked[:6] if strength(pivots) > -np.inf]
+    return smooth[chosen].tolist(), [tuple(rows[k] for k in pivots) for pivots in best]

@@ -12,10 +12,12 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from boed import limits
 from boed.arrays import Array, lift
 from boed.distributions.base import Distribution
 from boed.distributions.continuous import Normal
 from boed.distributions.discrete import Categorical
+from boed.errors import InputError
 from boed.formula import Tally, Values
 from boed.gaussians import Gaussians, fit_gaussians
 from boed.model.nodes import Computed, Node, Parameter
@@ -74,24 +76,25 @@ def _scales(values: Array) -> list[_Scale]:
     floor = 0.0 if least >= 0 else -np.inf
     ceiling = 1.0 if least >= 0 and most <= 1 else 0.0 if most <= 0 else np.inf
     edge = max(min(least - floor, ceiling - most, most - least), 1e-9 * (most - least))
-    low, high = (
-        (max(low, floor) if least > floor else low),
-        (min(high, ceiling) if most < ceiling else high),
-    )
+    low = max(low, floor) if least > floor else low
+    high = min(high, ceiling) if most < ceiling else high
     scales = [_Scale("plain", floor, ceiling, edge), _Scale("probit", low, high, fitted_bounds=2)]
     if np.isinf(ceiling):
-        scales += [_Scale("above", low, fitted_bounds=1), *[_Scale("above", 0.0)] * bool(least > 0)]
+        scales.append(_Scale("above", low, fitted_bounds=1))
+        if least > 0:
+            scales.append(_Scale("above", 0.0))
     if np.isinf(floor):
-        scales += [
-            _Scale("below", high=high, fitted_bounds=1),
-            *[_Scale("below", high=0.0)] * bool(most < 0),
-        ]
+        scales.append(_Scale("below", high=high, fitted_bounds=1))
+        if most < 0:
+            scales.append(_Scale("below", high=0.0))
     if least > 0 and most < 1:
         scales += [_Scale("logit", 0.0, 1.0), _Scale("probit", 0.0, 1.0), _Scale("above", 0.0)]
     return scales
 
 
-def _best_scale(values: Array, weights: Array) -> _Scale:
+def _best_scale(column: Array, weights: Array) -> _Scale:
+    points, weights = _thinned(column[:, None], weights)
+    values = points[:, 0]
     effective = 1 / np.square(weights).sum()
 
     def criterion(scale: _Scale) -> float:
@@ -116,9 +119,9 @@ def _thinned(points: Array, weights: Array) -> tuple[Array, Array]:
 def _fit(points: Array, weights: Array) -> Gaussians:
     """Choose the components on a sample of the rows; a single one is refitted to them all."""
     fit = fit_gaussians(*_thinned(points, weights), 12, Seed(0))
-    return (
-        fit if len(fit.shares) > 1 else fit_gaussians(points, weights / weights.sum(), 1, Seed(0))
-    )
+    if len(fit.shares) > 1:
+        return fit
+    return fit_gaussians(points, weights / weights.sum(), 1, Seed(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -152,23 +155,21 @@ def empirical_nodes(columns: Mapping[str, Array], weights: Array) -> dict[str, N
     few = min(_FEW_VALUES, max(len(weights) // 2, 1))
     discrete = [name for name, values in columns.items() if len(np.unique(values)) <= few]
     smooth = [name for name in columns if name not in discrete]
+    if len(smooth) > limits.PARAMETER_ELEMENTS:  # the model would refuse them, but after the fit
+        raise InputError(f"more than {limits.PARAMETER_ELEMENTS:,} parameters", _KEY)
     labels = np.array([columns[name] for name in discrete]).reshape(len(discrete), len(weights)).T
     combinations, group = np.unique(labels, axis=0, return_inverse=True)
     masses = np.bincount(group.ravel(), weights)
     nodes: dict[str, Node] = {}
     owners = np.arange(len(masses))
     if smooth:
-        scales = []
-        for name in smooth:
-            values, own_weights = _thinned(columns[name][:, None], weights)
-            scales.append(_best_scale(values[:, 0], own_weights))
+        scales = [_best_scale(columns[name], weights) for name in smooth]
         points = np.stack([s.free(columns[n])[0] for s, n in zip(scales, smooth, strict=True)], 1)
         fits = [_fit_group(points, weights, group.ravel() == k) for k in range(len(masses))]
         owners = np.repeat(owners, [len(fit.shares) for fit in fits])
         masses = masses[owners] * np.concatenate([fit.shares for fit in fits])
-        means, roots = (
-            np.concatenate([getattr(f, part) for f in fits]) for part in ("means", "roots")
-        )
+        means = np.concatenate([fit.means for fit in fits])
+        roots = np.concatenate([fit.roots for fit in fits])
         standard = Normal(lift(np.zeros(len(smooth))), lift(1))
         nodes[_SPREAD] = Parameter(_KEY, frozenset(), _Fixed(standard))
         for k, name in enumerate(smooth):

@@ -154,8 +154,8 @@ class PluginLikelihood(Distribution):
         return value
 
     def simulate(self, z: Array, generator: np.random.Generator) -> Array:
-        own = self.map(lambda value: np.broadcast_to(value, (*own_shape(value), *z.shape[-2:])))
-        return own._call(
+        widened = self.map(lambda value: np.broadcast_to(value, (*own_shape(value), *z.shape[-2:])))
+        return widened._call(
             "simulate", lambda named: self.plugin.simulate(named, dict(self.design), generator)
         )
 
@@ -197,8 +197,8 @@ class PluginLaw:
                 raise InputError(f"making the likelihood failed: {fault(error)}") from error
             if not callable(getattr(plugin, "simulate", None)):
                 raise InputError("the likelihood needs a method simulate(params, design, rng)")
-            self._instances["own"] = plugin
-        return self._instances["own"]
+            self._instances["plugin"] = plugin
+        return self._instances["plugin"]
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> PluginLikelihood:
         if any(varies(values[name]) for name in self.design):

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from boed.arrays import lift, own_shape
+from boed.arrays import Array, lift, own_shape
 from boed.errors import InputError, located, suggestion
 from boed.formula import Call, Expression, Tally
 from boed.formula.functions import common_shape
@@ -42,11 +42,9 @@ class Goal:
 
     @property
     def description(self) -> str:
-        return (
-            "the predicted outcome"
-            if self.predict
-            else ", ".join(t.text for t in self.targets) or "the parameters"
-        )
+        if self.predict:
+            return "the predicted outcome"
+        return ", ".join(target.text for target in self.targets) or "the parameters"
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,13 +78,8 @@ class Problem:
         ]
         variant = next((name for name, model in self.variants.items() if model is self.model), None)
         origin = self.source.text or uuid.uuid4().hex  # Python objects cannot be told apart
-        parts = (
-            origin,
-            sorted(self.source.checksums.items()),
-            data,
-            variant,
-            metadata.version("boed"),
-        )
+        checksums = sorted(self.source.checksums.items())
+        parts = origin, checksums, data, variant, metadata.version("boed")
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 
     @contextmanager
@@ -113,9 +106,8 @@ class Problem:
         return {name: self.variables[name].plain(value) for name, value in design.items()}
 
     def _scope(self, design: Design) -> Scope:
-        return Scope(
-            self.model, {name: lift(value) for name, value in design.items()}, tally=Tally()
-        )
+        inputs = {name: lift(value) for name, value in design.items()}
+        return Scope(self.model, inputs, tally=Tally())
 
     def cost(self, design: Design) -> float | None:
         if self.goal.cost is None:
@@ -131,15 +123,14 @@ class Problem:
 
     def penalty(self, design: Design) -> float:
         """What a design's cost takes from its EIG to give its score."""
-        return (
-            self.goal.nats_per_cost * (self.cost(design) or 0) if self.goal.nats_per_cost else 0.0
-        )
+        rate = self.goal.nats_per_cost
+        return rate * (self.cost(design) or 0) if rate else 0.0
 
     def margins(self, design: Design) -> list[Margin]:
-        found: list[Margin] = []
-        scope = self._scope(design) if self.goal.constraints else None
+        if not self.goal.constraints:
+            return []
+        scope, found = self._scope(design), []
         for number, constraint in enumerate(self.goal.constraints):
-            assert scope is not None
             values = scope.needing(constraint.expression.names)
             with located(f"goal.constraints[{number}]"):
                 found += _margins(constraint.text, constraint.expression, values)
@@ -156,21 +147,19 @@ def _margins(text: str, condition: Expression, values: Mapping[str, Any]) -> lis
     if operator == "and":
         return [margin for part in condition.children() for margin in _margins(text, part, values)]
     if operator in COMPARISONS and operator != "!=":
-        sides = [side.evaluate(values) for side in condition.children()]
-        if all(side.dtype.kind != "U" for side in sides):
-            common_shape(*map(own_shape, sides))
-            left, right = (
-                side.ravel() for side in np.broadcast_arrays(1.0 * sides[0], 1.0 * sides[1])
-            )
-            slack = _ROUNDING * np.nan_to_num(np.maximum(np.abs(left), np.abs(right)), posinf=0)
-            # Against zero, rounding has no size to be judged by.
-            slack += (_ROUNDING if operator == "==" else 1e-14) * ((left == 0) | (right == 0))
-            difference = right - left if "<" in operator else left - right
-            return [
-                Margin(text, operator == "==", difference, -slack if len(operator) == 1 else slack)
-            ]
-    return [
-        Margin(
-            text, False, np.where(condition.evaluate(values, Tally()) != 0, 1.0, -1.0).ravel(), 0.0
-        )
-    ]
+        left, right = (side.evaluate(values, Tally()) for side in condition.children())
+        if "U" not in (left.dtype.kind, right.dtype.kind):
+            return [_comparison(text, operator, left, right)]
+    holds = condition.evaluate(values, Tally()) != 0
+    return [Margin(text, False, np.where(holds, 1.0, -1.0).ravel(), 0.0)]
+
+
+def _comparison(text: str, operator: str, left: Array, right: Array) -> Margin:
+    common_shape(own_shape(left), own_shape(right))
+    left, right = (side.ravel() for side in np.broadcast_arrays(1.0 * left, 1.0 * right))
+    equal, strict = operator == "==", operator in ("<", ">")
+    slack = _ROUNDING * np.nan_to_num(np.maximum(np.abs(left), np.abs(right)), posinf=0)
+    # Against zero, rounding has no size to be judged by.
+    slack += (_ROUNDING if equal else 1e-14) * ((left == 0) | (right == 0))
+    difference = right - left if "<" in operator else left - right
+    return Margin(text, equal, difference, -slack if strict else slack)

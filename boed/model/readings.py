@@ -51,8 +51,8 @@ class _ByRow(Distribution):
         return self._unfold(self.base.guide(x))
 
     def coordinates(self, x: Array) -> list[Array] | None:
-        own = self.base.coordinates(x)
-        return own and [self._unfold(coordinate) for coordinate in own]
+        folded = self.base.coordinates(x)
+        return folded and [self._unfold(coordinate) for coordinate in folded]
 
     def scores(self, x: Array) -> list[Score]:
         return [Score(*map(self._unfold, score)) for score in self.base.scores(x)]
@@ -86,13 +86,13 @@ class _Batch:
 
         pinned = {name: (mask, flat(value)) for name, (mask, value) in scope.pinned.items()}
         inputs = {**inputs, **self.design}
-        own = Scope(scope.model, inputs, flat(scope.z), flat(scope.state), pinned, scope.tally)
+        by_row = Scope(scope.model, inputs, flat(scope.z), flat(scope.state), pinned, scope.tally)
         factors: list[Factor] = []
         for name in (name for name in scope.model.observations if name in self.values):
-            law = own.law(name)
+            law = by_row.law(name)
             value, side = (self._fitted(name, law, a[name]) for a in (self.values, self.sides))
             missing = np.isnan(value)
-            own.values[name] = value = np.where(missing, np.nanmax(value), value)
+            by_row.values[name] = value = np.where(missing, np.nanmax(value), value)
             if side.any():
                 law = _censored(law, value, side)
             if law.vector and missing.any():
@@ -117,15 +117,16 @@ class _Batch:
 
 
 def _censored(law: Distribution, value: Array, side: Array) -> Distribution:
+    """Also moves censored counts in `value` to the limit that they stand for."""
     if law.vector:
         raise InputError("only readings of one variable can be censored")
-    own = law if isinstance(law, Censored) else Censored(law, -np.inf * value**0, np.inf * value**0)
+    unlimited = np.full_like(value, np.inf)
+    stated = law if isinstance(law, Censored) else Censored(law, -unlimited, unlimited)
     # A count "<3" is at most 2, unless 3 is the model's own limit, which records 3 or fewer.
-    shift = law.is_discrete & (value != own.low) & (value != own.high)
+    shift = law.is_discrete & (value != stated.low) & (value != stated.high)
     value += side * shift
-    return Censored(
-        own.base, np.where(side < 0, value, own.low), np.where(side > 0, value, own.high)
-    )
+    low, high = np.where(side < 0, value, stated.low), np.where(side > 0, value, stated.high)
+    return Censored(stated.base, low, high)
 
 
 class Readings:
@@ -186,11 +187,9 @@ def _batches(model: Model, rows: list[Row]) -> list[_Batch]:
 
 
 def _require_columns(model: Model, row: Row) -> None:
+    recorded = {*model.design_names, *model.observations}
     for name in row.values:
-        needed = model.ancestors(model.nodes[name].uses) & {
-            *model.design_names,
-            *model.observations,
-        }
+        needed = model.ancestors(model.nodes[name].uses) & recorded
         for absent in sorted(needed - {*row.design, *row.values}):
             raise InputError(f"the reading of '{name}' needs a value for '{absent}'")
         for earlier in needed & {*row.values}:

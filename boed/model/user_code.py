@@ -45,9 +45,8 @@ class Imported:
                 ) from error
         names = vars(sys.modules[module_name])
         if self.name not in names:
-            hint = suggestion(
-                self.name, (name for name in names if callable(names[name]) and name[0] != "_")
-            )
+            public = (name for name in names if callable(names[name]) and name[0] != "_")
+            hint = suggestion(self.name, public)
             raise InputError(f"{Path(self.path).name} does not define '{self.name}'{hint}")
         return names[self.name]
 
@@ -59,10 +58,9 @@ def resolved(code: Any) -> Any:
 def fault(error: BaseException) -> str:
     """An exception with the user's own line: the innermost one outside boed and libraries."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [
-        f for f in frames if not f.filename.startswith(_PACKAGE) and "-packages" not in f.filename
-    ]
-    line = f" ({Path(own[-1].filename).name}, line {own[-1].lineno}: {own[-1].line})" if own else ""
+    users = [f for f in frames if not f.filename.startswith(_PACKAGE)]
+    last = next((f for f in reversed(users) if "-packages" not in f.filename), None)
+    line = f" ({Path(last.filename).name}, line {last.lineno}: {last.line})" if last else ""
     return f"{type(error).__name__}: {error}{line}"
 
 

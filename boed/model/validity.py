@@ -34,12 +34,10 @@ def explain(scope: Scope, names: Iterable[str], draw: tuple[int, int]) -> InputE
                 continue
             value = np.broadcast_to(_at(rule.value, draw), holds.shape)[~holds].flat[0]
             source = name if np.isfinite(value) else _source(scope, name, draw)
+            if source != name:
+                return not_finite(scope, source, draw)
             cause = f"{rule.argument} must be {rule.demand}, but is {value:.6g}"
-            if source == name:
-                return InputError(
-                    cause + circumstances(scope, name, draw), scope.model.nodes[name].key
-                )
-            return not_finite(scope, source, draw)
+            return InputError(cause + circumstances(scope, name, draw), scope.model.nodes[name].key)
     raise AssertionError("no rule is broken at this draw")
 
 
@@ -55,10 +53,8 @@ def circumstances(scope: Scope, name: str, draw: tuple[int, int]) -> str:
     model = scope.model
     involved = model.ancestors(model.nodes[name].uses)
     clauses = []
-    for label, group in (
-        ("the draw", model.named_parameters),
-        ("the design", sorted(model.design_names)),
-    ):
+    groups = {"the draw": model.named_parameters, "the design": sorted(model.design_names)}
+    for label, group in groups.items():
         present = [n for n in group if n in involved and n in scope.values]
         if present:
             listed = (f"{n} = {shown(_at(scope.values[n], draw))}" for n in present[:12])
@@ -77,7 +73,5 @@ def _source(scope: Scope, name: str, draw: tuple[int, int]) -> str:
 
 
 def _at(array: Array, draw: tuple[int, int]) -> Array:
-    inner, outer = (
-        position % length for position, length in zip(draw, array.shape[-2:], strict=True)
-    )
+    inner, outer = np.mod(draw, array.shape[-2:])
     return np.asarray(array[..., inner, outer])

@@ -15,6 +15,16 @@ Design = dict[str, Array]
 _ROUNDING = 1e-9
 
 
+def as_array(value: Any) -> Array:
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise InputError(
+            "the rows of an array must all have one length, in at most"
+            f" {limits.ARRAY_DIMENSIONS} dimensions"
+        ) from None
+
+
 @dataclass(frozen=True, eq=False)
 class Margin:
     """By how much a constraint holds: `values` must be 0 if `equal`, or else not negative."""
@@ -57,10 +67,7 @@ class Variable:
 
     def read(self, value: Any) -> Array:
         """A user's value as an array. It may break bounds, but must be of the right kind."""
-        try:
-            array = np.asarray(value)
-        except ValueError:
-            raise InputError("the rows of an array must all have one length") from None
+        array = as_array(value)
         if self.is_text:
             array = array.astype(str)
         elif array.dtype.kind not in "iufb" or not np.isfinite(array).all():
@@ -72,10 +79,9 @@ class Variable:
         if array.ndim != len(self.shape) or not 0 < array.size <= limits.DESIGN_ELEMENTS:
             wanted = f"an array like size {list(self.shape)}" if self.shape else "a single value"
             found = f"shape {list(array.shape)}" if array.ndim else "a single value"
-            most = f" (at most {limits.DESIGN_ELEMENTS:,} values)" * (
-                array.size > limits.DESIGN_ELEMENTS
-            )
-            raise InputError(f"expected {wanted}{most}, not {found}")
+            if array.size > limits.DESIGN_ELEMENTS:
+                wanted += f" (at most {limits.DESIGN_ELEMENTS:,} values)"
+            raise InputError(f"expected {wanted}, not {found}")
         return array
 
     def plain(self, value: Array) -> Any:
@@ -109,16 +115,12 @@ class Variable:
     def margins(self, value: Array) -> list[Margin]:
         found = []
         if self.min_gap is not None:
-            text, slack = (
-                f"{self.name} must ascend at least {self.min_gap:g} apart",
-                self._slack(value)[..., 1:],
-            )
-            found.append(Margin(text, False, np.diff(value).ravel() - self.min_gap, slack.ravel()))
+            text = f"{self.name} must ascend at least {self.min_gap:g} apart"
+            spare, slack = np.diff(value) - self.min_gap, self._slack(value)[..., 1:]
+            found.append(Margin(text, False, spare.ravel(), slack.ravel()))
         if self.total is not None:
-            text, excess = (
-                f"{self.name} must sum to {self.total:g}",
-                np.array([value.sum() - self.total]),
-            )
+            text = f"{self.name} must sum to {self.total:g}"
+            excess = np.array([value.sum() - self.total])
             found.append(Margin(text, True, excess, self._slack(value).sum()))
         return found
 

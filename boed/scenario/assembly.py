@@ -1,7 +1,7 @@
 """A validated scenario's sections, made into the nodes of a model."""
 
 import graphlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,11 +22,11 @@ from boed.model.nodes import AnyLaw, Computed, Node, Observation, Parameter
 from boed.model.ode import SOLUTION, Dose, Ode
 from boed.model.ode_solver import FAILED, solve
 from boed.model.plugins import PluginLaw, UserFunction
-from boed.model.user_code import Imported
+from boed.model.user_code import Imported, resolved
 from boed.model.variables import Variable
+from boed.scenario.draws import draw_names, read_draws
 from boed.scenario.files import Folder
-from boed.scenario.imports import draw_names, read_draws
-from boed.scenario.schema import ColumnSection, OdeSection, Scenario, validated
+from boed.scenario.schema import ColumnSection, DoseSection, OdeSection, Scenario, validated
 from boed.scenario.tables import read_table
 from boed.scenario.variables import numeric_array
 
@@ -67,12 +67,8 @@ class Assembly:
             raise InputError("there is nothing to learn: add a parameter", "parameters")
         if scenario.likelihood:
             self._add_likelihood([*scenario.parameters, *columns])
-        model = Model(
-            self.nodes,
-            self.fixed,
-            self.variables,
-            self.shaping | (self.subscripts & self.formulas.keys()),
-        )
+        shaping = self.shaping | (self.subscripts & self.formulas.keys())
+        model = Model(self.nodes, self.fixed, self.variables, shaping)
         for expression, key, role in self.certain:
             model.check_known([Node(key, expression.names)], model.nodes)
             model.require_certain(expression.names, key, role)
@@ -93,14 +89,9 @@ class Assembly:
                         " formula; give it a name under [parameters] or [observations]"
                     )
                 node.check(self.functions)
+            if isinstance(node, Index):
+                self.subscripts |= {s.name for s in node.subscripts if isinstance(s, Name)}
         self.shaping |= expression.shaping_names
-        self.subscripts |= {
-            s.name
-            for n in expression.walk()
-            if isinstance(n, Index)
-            for s in n.subscripts
-            if isinstance(s, Name)
-        }
         return expression
 
     def _law(self, text: str, key: str) -> tuple[Law, frozenset[str]]:
@@ -154,7 +145,7 @@ class Assembly:
                 if not is_name(name) or name in FUNCTIONS or name in OPERATORS:
                     raise InputError("choose another name: this one is taken or cannot be called")
                 code = self._code(section.python)
-                if not callable(code.resolve() if isinstance(code, Imported) else code):
+                if not callable(resolved(code)):
                     raise InputError("expected a function")
             function = UserFunction(name, code, section.vectorized)
             self.functions[name] = self.fixed[f"{name}()"] = function
@@ -233,13 +224,13 @@ class Assembly:
         columns: dict[str, Array] = {}
         for name, values in arrays.items():
             self.keys[name] = "prior.draws"
-            elements = (
-                [f"({name}){k}" for k in range(values[0].size)] if values.ndim > 1 else [name]
-            )
+            if values.ndim == 1:
+                columns[name] = values
+                continue
+            elements = tuple(f"({name}){k}" for k in range(values[0].size))
             columns |= dict(zip(elements, values.reshape(len(values), -1).T, strict=True))
-            if values.ndim > 1:
-                gather = _Gathered(tuple(elements), values.shape[1:])
-                self.nodes[name] = Computed("prior.draws", frozenset(elements), gather)
+            gather = _Gathered(elements, values.shape[1:])
+            self.nodes[name] = Computed("prior.draws", frozenset(elements), gather)
         self.nodes |= empirical_nodes(columns, weights)
         return list(arrays)
 
@@ -247,34 +238,31 @@ class Assembly:
         for name in section.initial.keys() ^ section.rates.keys():
             lacking = "rates" if name in section.initial else "initial"
             raise InputError(f"the state '{name}' has no entry", f"ode.{lacking}")
-        initial, rates = (
-            {
-                name: self.formula(text, f"ode.{part}.{name}")
-                for name, text in getattr(section, part).items()
-            }
-            for part in ("initial", "rates")
+        initial = self._formulas(section.initial, "ode.initial")
+        rates = self._formulas(section.rates, "ode.rates")
+        doses = tuple(
+            self._dose(dose, f"ode.doses[{number}]", rates)
+            for number, dose in enumerate(section.doses)
         )
-        doses = []
-        for number, dose in enumerate(section.doses):
-            key = f"ode.doses[{number}]"
-            if dose.state not in rates:
-                raise InputError(
-                    f"unknown state '{dose.state}'{suggestion(dose.state, rates)}", key
-                )
-            doses.append(
-                Dose(dose.state, self.formula(dose.at, key), self.formula(dose.amount, key))
-            )
-            self.certain.append((doses[-1].at, f"{key}.at", "a dose's time"))
         if not is_name(section.time):
             raise InputError("expected the name of the times to report", "ode.time")
         self.certain.append((parse(section.time), "ode.time", "the times"))
-        ode = Ode(
-            section.time, initial, rates, tuple(doses), self._moving_formulas(section.time, rates)
-        )
+        ode = Ode(section.time, initial, rates, doses, self._moving_formulas(section.time, rates))
         self.nodes[SOLUTION] = Computed("ode", ode.uses, partial(solve, ode))
         for name in rates:
             self._claim(name, "ode.rates")
             self.nodes[name] = Computed("ode", frozenset([SOLUTION]), _State(name), FAILED)
+
+    def _formulas(self, texts: Mapping[str, str], key: str) -> dict[str, Expression]:
+        return {name: self.formula(text, f"{key}.{name}") for name, text in texts.items()}
+
+    def _dose(self, section: DoseSection, key: str, states: Collection[str]) -> Dose:
+        if section.state not in states:
+            hint = suggestion(section.state, states)
+            raise InputError(f"unknown state '{section.state}'{hint}", key)
+        dose = Dose(section.state, self.formula(section.at, key), self.formula(section.amount, key))
+        self.certain.append((dose.at, f"{key}.at", "a dose's time"))
+        return dose
 
     def _moving_formulas(self, time: str, rates: Mapping[str, Expression]) -> dict[str, Expression]:
         """The `[model]` formulas that the rates use and that use a state or the clock, in order."""

@@ -1,11 +1,9 @@
-"""Users' tables as candidates, readings and prior draws."""
+"""Users' tables as candidates and readings."""
 
 import dataclasses
 import difflib
-import itertools
-import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -29,46 +27,28 @@ def _unguarded(text: str) -> str:
     return re.sub(r"^'(?=['=+\-@#\t\r])", "", text)
 
 
-def _spread(table: Table, name: str, cells: list[Array], blank: Any) -> Array:
-    """Columns of elements as one array, `(rows, *shape)`."""
-    columns = table.columns[name]
-    if len({len(column.element) for column in columns}) > 1:
-        raise table.error(f"the columns of '{name}' must all have the same number of indices")
-    shape = tuple(max(indices) + 1 for indices in zip(*(c.element for c in columns), strict=True))
-    if math.prod(shape) != len(columns):
-        raise table.error(
-            f"the columns of '{name}' must count from 0 and leave none out:"
-            f" {math.prod(shape)} are needed, and there are {len(columns)}"
-        )
-    values = np.full((len(table.rows), *shape), blank, dtype=np.result_type(*cells))
-    for column, cell in zip(columns, cells, strict=True):
-        np.moveaxis(values, 0, -1)[column.element] = cell
-    return values
+def _choices(table: Table, variable: Variable) -> list[Array]:
+    """Each of a variable's columns, spelt as its choices are; empty where a cell is missing."""
+    assert variable.choices is not None
+    choices = variable.choices.tolist()
+    spelling = {choice.casefold(): choice for choice in choices} | {c: c for c in choices}
+
+    def spelt(cell: str) -> str:
+        text = _unguarded(cell)
+        return spelling.get(text, spelling.get(text.casefold(), "" if text == "NA" else text))
+
+    columns = table.columns[variable.name]
+    return [np.array(list(map(spelt, table.texts(column))), str) for column in columns]
 
 
 def _design_values(table: Table, variable: Variable) -> list[Array | None]:
     """A variable's value in each row, or None. Empty cells end a shorter array."""
     columns = table.columns[variable.name]
     if variable.is_text:
-        assert variable.choices is not None
-        spelling = {choice.casefold(): choice for choice in variable.choices.tolist()}
-        spelling |= {choice: choice for choice in variable.choices.tolist()}
-        cells = [
-            np.array(
-                [
-                    spelling.get(t, spelling.get(t.casefold(), "" if t == "NA" else t))
-                    for t in map(_unguarded, table.texts(c))
-                ],
-                str,
-            )
-            for c in columns
-        ]
-        values = _spread(table, variable.name, cells, "")
+        values = table.spread(variable.name, _choices(table, variable), "")
         present = values != ""
     else:
-        values = _spread(
-            table, variable.name, [table.numbers(column) for column in columns], np.nan
-        )
+        values = table.spread(variable.name, list(map(table.numbers, columns)), np.nan)
         present = ~np.isnan(values)
     if values.ndim - 1 > len(variable.shape):
         raise table.error(f"'{variable.name}' has size {list(variable.shape)}: too many indices")
@@ -122,14 +102,12 @@ def _observed_values(table: Table, name: str) -> tuple[Array, Array]:
         return numbers, sides
 
     numbers, sides = zip(*map(side_and_number, table.columns[name]), strict=True)
-    return _spread(table, name, list(numbers), np.nan), _spread(table, name, list(sides), 0.0)
+    return table.spread(name, list(numbers), np.nan), table.spread(name, list(sides), 0.0)
 
 
 def with_data_file(problem: Problem, path: str | Path) -> Problem:
-    folder, observations = (
-        Folder(checksums=dict(problem.source.checksums)),
-        problem.model.observations,
-    )
+    folder = Folder(checksums=dict(problem.source.checksums))
+    observations = problem.model.observations
     known = [*problem.variables, *observations]
     table = read_table(folder, path, known, [*_arrays(problem), *observations])
     if not table.columns.keys() & observations:
@@ -189,41 +167,3 @@ def _with_rows(problem: Problem, rows: list[Row]) -> Problem:
         return dataclasses.replace(
             problem, data=Readings(problem.model, [*problem.data.rows, *rows])
         )
-
-
-def read_draws(
-    folder: Folder, draws: Any, wanted: Collection[str]
-) -> tuple[dict[str, Array], Array]:
-    """The wanted names that the draws hold, each `(rows, *shape)`, and the rows' weights."""
-    if isinstance(draws, str | Path):
-        table = read_table(folder, draws, {*wanted, "weight"}, wanted)
-        columns = {
-            name: _spread(table, name, [table.complete(column) for column in own], np.nan)
-            for name, own in table.columns.items()
-        }
-        for name in wanted:
-            if name not in columns and difflib.get_close_matches(name, table.unmatched, 1, 0.8):
-                table.column(name)
-    else:
-        try:
-            columns = {n: np.asarray(draws[n], float) for n in (*wanted, "weight") if n in draws}
-        except (TypeError, ValueError):
-            raise InputError("expected a file name, or columns of numbers by name") from None
-    lengths = {len(values) if values.ndim else 0 for values in columns.values()}
-    weights = None if "weight" in wanted else columns.pop("weight", None)
-    if not columns or len(lengths) > 1 or not all(np.isfinite(v).all() for v in columns.values()):
-        raise InputError("expected a column of finite numbers, of one length, for each parameter")
-    weights = np.ones(lengths.pop()) if weights is None else weights
-    if not ((weights >= 0) & (weights < np.inf)).all() or np.count_nonzero(weights) < 2:
-        raise InputError("expected at least two rows that have weight, and no negative weight")
-    return columns, weights / weights.max()
-
-
-def draw_names(folder: Folder, draws: Any) -> list[str]:
-    """Every parameter that the draws name. The header is the line above the first numbers."""
-    if isinstance(draws, str | Path):
-        text = folder.read_text(draws, limits.TABLE_BYTES)[:100_000]
-        lines = [line for line in text.splitlines() if re.search(r"\w", line) and line[0] != "#"]
-        above = itertools.takewhile(lambda line: re.search(r"[^\W\deE]", line), lines)
-        draws = re.findall(r"(?<![\w.])[^\W\d]\w*", ["", *above][-1])
-    return [name for name in dict.fromkeys(draws) if name.lower() != "weight" and name[-2:] != "__"]

@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import sys
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -20,6 +21,17 @@ from boed.scenario.files import Folder
 from boed.scenario.schema import Scenario, VariantSection, validated
 from boed.scenario.variables import build_variable
 
+_HUGE = "an integer is too large: numbers end at about 1e308"
+_HINTS = {
+    "[“”‘’]": "use straight quotes",
+    r"^[^\"'#=]*[^\x00-\x7f]": 'put a name with other letters in quotes, as in "θ" = ...',
+    r"=\s*-?\d+,\d": "write decimals with a point",
+    r"=\s*(True|False|TRUE|FALSE)": "write true and false in lower case",
+    r"=\s*-?\.\d": "write a digit before the point, as in 0.5",
+    r"^[^\"']*=\s*(?!true|false)[A-Za-z_]": "put formulas and text in quotes",
+    r"\\": "write paths with /",
+}
+
 
 def load_scenario(path: str | Path) -> Problem:
     path = Path(path)
@@ -32,31 +44,44 @@ def load_scenario(path: str | Path) -> Problem:
 
 def _sections(text: str) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        sections = tomllib.loads(text)
     except RecursionError:
         raise InputError("not valid TOML: it nests too deeply") from None
-    except ValueError as error:
-        place = re.search(r"at line (\d+)", str(error))
-        line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
-        hints = {
-            "[“”‘’]": "use straight quotes",
-            r"^[^\"'#=]*[^\x00-\x7f]": 'put a name with other letters in quotes, as in "θ" = ...',
-            r"=\s*-?\d+,\d": "write decimals with a point",
-            r"=\s*(True|False|TRUE|FALSE)": "write true and false in lower case",
-            r"=\s*-?\.\d": "write a digit before the point, as in 0.5",
-            r"^[^\"']*=\s*(?!true|false)[A-Za-z_]": "put formulas and text in quotes",
-            r"\\": "write paths with /",
-        }
-        hint = next((f"; {hint}" for sign, hint in hints.items() if re.search(sign, line)), "")
-        raise InputError(
-            f"not valid TOML: {error}{f': {line[:80]}' if line else ''}{hint}"
-        ) from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"not valid TOML: {error}{_advice(text, str(error))}") from None
+    except ValueError:  # Python refuses to read an integer of thousands of digits
+        raise InputError(_HUGE) from None
+    _refuse_huge_integers(sections)
+    return sections
+
+
+def _advice(text: str, message: str) -> str:
+    """The line that a TOML error names, with a remedy if the slip is a common one."""
+    place = re.search(r"at line (\d+)", message)
+    line = text.split("\n")[int(place[1]) - 1].strip() if place else ""
+    hint = next((f"; {hint}" for sign, hint in _HINTS.items() if re.search(sign, line)), "")
+    return f": {line[:80]}{hint}" if line else ""
+
+
+def _refuse_huge_integers(sections: dict[str, Any]) -> None:
+    """They have no float, and one written in hexadecimal may even be too long to print."""
+    pending = list(sections.items())
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            pending += [(f"{key}.{name}", item) for name, item in value.items()]
+        elif isinstance(value, list):
+            pending += [(key, item) for item in value]
+        elif isinstance(value, int) and abs(value) > sys.float_info.max:
+            raise InputError(_HUGE, key)
 
 
 def build_problem(
     sections: Mapping[str, Any], folder: Folder, file: str | None = None, text: str | None = None
 ) -> Problem:
     scenario = validated(Scenario, sections)
+    if len(scenario.candidates) > limits.CANDIDATES:
+        raise InputError(f"more than {limits.CANDIDATES:,} candidates", "candidates")
     variables = {}
     for name, section in scenario.design.items():
         with located(f"design.{name}"):
@@ -70,8 +95,8 @@ def build_problem(
                 variants[name], _ = _model_and_goal(Assembly(restated, variables, folder))
             except InputError as error:
                 raise InputError(str(error), f"variants.{name}") from None
-    units = {name: own.unit for name, own in scenario.parameters.items()}
-    units |= {name: own.unit for name, own in scenario.observations.items()}
+    units = {name: stated.unit for name, stated in scenario.parameters.items()}
+    units |= {name: stated.unit for name, stated in scenario.observations.items()}
     problem = Problem(
         scenario.title or (Path(file).stem if file else "Untitled problem"),
         model,
@@ -90,28 +115,23 @@ def build_problem(
 
 def _variant(scenario: Scenario, name: str, changes: Mapping[str, Any]) -> Scenario:
     """A variant names priors and constants directly, or under `parameters` and `constants`."""
-    sorted_changes: dict[str, Any] = {"parameters": {}, "constants": {}}
-    for key, value in changes.items():
-        nested = key in sorted_changes and key not in {*scenario.parameters, *scenario.constants}
-        for own, restated in (
-            value if nested and isinstance(value, Mapping) else {key: value}
-        ).items():
-            section = next((s for s in sorted_changes if own in getattr(scenario, s)), None)
-            if section is None:
-                hint = suggestion(own, [*scenario.parameters, *scenario.constants])
-                raise InputError(
-                    f"'{own}' is not a parameter or a constant{hint}", f"variants.{name}"
-                )
-            sorted_changes[section][own] = restated
-    variant = validated(VariantSection, sorted_changes, f"variants.{name}")
-    priors = {
-        own: scenario.parameters[own].model_copy(update={"prior": section.prior})
-        for own, section in variant.parameters.items()
+    key, known = f"variants.{name}", [*scenario.parameters, *scenario.constants]
+    by_section: dict[str, Any] = {"parameters": {}, "constants": {}}
+    for entry, value in changes.items():
+        nested = entry in by_section and entry not in known and isinstance(value, Mapping)
+        for changed, restated in value.items() if nested else [(entry, value)]:
+            if changed not in known:
+                hint = suggestion(changed, known)
+                raise InputError(f"'{changed}' is not a parameter or a constant{hint}", key)
+            section = "parameters" if changed in scenario.parameters else "constants"
+            by_section[section][changed] = restated
+    variant = validated(VariantSection, by_section, key)
+    parameters = scenario.parameters | {
+        changed: scenario.parameters[changed].model_copy(update={"prior": restated.prior})
+        for changed, restated in variant.parameters.items()
     }
     constants = scenario.constants | variant.constants
-    return scenario.model_copy(
-        update={"parameters": scenario.parameters | priors, "constants": constants}
-    )
+    return scenario.model_copy(update={"parameters": parameters, "constants": constants})
 
 
 def _model_and_goal(assembly: Assembly) -> tuple[Model, Goal]:
@@ -128,8 +148,9 @@ def _model_and_goal(assembly: Assembly) -> tuple[Model, Goal]:
     targets = tuple(stated(text, "goal.targets") for text in dict.fromkeys(section.targets))
     constraints = []
     for number, text in enumerate(section.constraints):
-        constraints.append(constraint := stated(text, key := f"goal.constraints[{number}]"))
-        top = constraint.expression
+        key = f"goal.constraints[{number}]"
+        constraints.append(stated(text, key))
+        top = constraints[-1].expression
         if not isinstance(top, Call) or top.function not in (*COMPARISONS, "and", "or", "not"):
             raise InputError("a constraint must be a comparison, such as sum(n) <= 20", key)
         assembly.certain.append((top, key, "a constraint"))

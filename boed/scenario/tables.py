@@ -4,31 +4,37 @@ The caller says which columns it hopes for. The header is the row that names the
 under whichever separator finds the most, so titles and notes above it need no guessing.
 """
 
+import contextlib
 import csv
 import io
 import itertools
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from boed import limits
 from boed.arrays import Array
 from boed.errors import InputError, located, suggestion
+from boed.formula import is_name
 from boed.scenario.files import Folder
+from boed.scenario.notation import Notation
 
 _SEPARATORS = ";\t,| "  # in a tie the earlier wins, so a lone column keeps its decimal commas
 _ROWS_ABOVE_HEADER = 100
-_MISSING = {"", "na", "n/a", "nan", "#n/a", "null", "none", "."}
-_TRUTH = {"true": "1", "false": "0", "yes": "1", "no": "0"}
+_SAMPLED_ROWS = 2000  # to find the decimal mark
 _ELEMENT = re.compile(r"(.+?)((?:\[\d+(?:[,;]\d+)*\])+|(?:\.\d+)+\.)")  # t[0], t[0,1], R's t.0.
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z][A-Z/0]+[!?]|#[Nn]/?[A-Za-z]")
 _SUMMARY = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
-_GROUPED = {mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:\{mark}\d{{3}})+") for mark in ",."}
-_SPACED = re.compile(r"(?<=\d)[ \u00a0\u202f'’](?=\d{3}(?!\d))")
+_UNIT = re.compile(r"(?<=\S)\s*\([^()]*\)$")
+_NUMERIC = re.compile(r"[-+−]?[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
+
+Records = Iterator[tuple[int, list[str]]]  # each row's line number and cells
 
 
 @dataclass(frozen=True)
@@ -37,8 +43,22 @@ class Column:
     element: tuple[int, ...]
 
 
+def _positions(columns: Mapping[str, list[Column]]) -> set[int]:
+    return {column.position for elements in columns.values() for column in elements}
+
+
 def _folded(name: str) -> str:
     return re.sub(r"[\s_]", "", name).casefold()
+
+
+def _heading(cell: str, verbatim: Collection[str] = ()) -> tuple[str, tuple[int, ...]]:
+    """A header cell's name and element, without any unit."""
+    cell = cell.strip().lstrip("#").strip()
+    if cell not in verbatim:
+        cell = _UNIT.sub("", cell)
+    if cell not in verbatim and (indexed := _ELEMENT.fullmatch(re.sub(r"\s", "", cell))):
+        return indexed[1], tuple(map(int, re.findall(r"\d{1,9}", indexed[2])))
+    return cell, ()
 
 
 class _Names:
@@ -51,17 +71,11 @@ class _Names:
             self.alike.setdefault(_folded(name), []).append(name)
 
     def match(self, cell: str) -> tuple[str, tuple[int, ...]] | None:
-        cell = cell.strip().lstrip("#").strip()
-        if cell not in self.names:
-            cell = re.sub(r"(?<=\S)\s*\([^()]*\)$", "", cell)  # a unit
-        indexed = None if cell in self.names else _ELEMENT.fullmatch(re.sub(r"\s", "", cell))
-        base = indexed[1] if indexed else cell
-        element = tuple(map(int, re.findall(r"\d{1,9}", indexed[2]))) if indexed else ()
+        base, element = _heading(cell, self.names)
         options = self.alike.get(_folded(base), [])
-        if len(options) > 1 and (indexed or base not in options):  # T and t[0], in one case
-            options = [
-                name for name in options if (name in self.arrays) == bool(indexed)
-            ] or options
+        if len(options) > 1 and (element or base not in options):  # T and t[0], in one case
+            fitting = [name for name in options if (name in self.arrays) == bool(element)]
+            options = fitting or options
         options = [base] if base in options else options
         return (options[0], element) if len(options) == 1 else None
 
@@ -84,6 +98,8 @@ class _Names:
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """`rows` keeps the cells of the matched `columns`; the others are blank, to save memory."""
+
     file: str
     separator: str
     header: list[str]
@@ -98,7 +114,7 @@ class Table:
 
     @property
     def unmatched(self) -> list[str]:
-        matched = {column.position for columns in self.columns.values() for column in columns}
+        matched = _positions(self.columns)
         return [
             cell.strip() for k, cell in enumerate(self.header) if k not in matched and cell.strip()
         ]
@@ -116,7 +132,7 @@ class Table:
         numbers = np.empty(len(self.rows))
         for row, cell in enumerate(cells or self.texts(column)):
             try:
-                numbers[row] = self._number(cell)
+                numbers[row] = self._notation.number(cell)
             except InputError as error:
                 raise self.error(error.cause, row, column) from None
         return numbers
@@ -127,63 +143,27 @@ class Table:
             raise self.error("a value is missing", int(row), column)
         return numbers
 
-    def _number(self, cell: str) -> float:
-        if cell.casefold() in _MISSING:
-            return np.nan
-        text = cell
-        if (
-            "," in text
-            or not text.isascii()
-            or " " in text
-            or "'" in text
-            or self._decimal_marks != {"."}
-        ):
-            text = self._with_point(_SPACED.sub("", text).replace("−", "-"))
-        try:
-            number = (
-                float(text[:-1]) / 100
-                if text.endswith("%")
-                else float(_TRUTH.get(text.casefold(), text))
+    def spread(self, name: str, cells: list[Array], blank: Any) -> Array:
+        """The values of a name's columns, one for each element, as one array `(rows, *shape)`."""
+        elements = [column.element for column in self.columns[name]]
+        if len(set(map(len, elements))) > 1:
+            raise self.error(f"the columns of '{name}' must all have the same number of indices")
+        shape = tuple(max(indices) + 1 for indices in zip(*elements, strict=True))
+        if math.prod(shape) != len(elements):
+            raise self.error(
+                f"the columns of '{name}' must count from 0 and leave none out:"
+                f" {math.prod(shape)} are needed, and there are {len(elements)}"
             )
-        except ValueError:
-            number = np.nan
-        if not np.isfinite(number) or "_" in text:
-            raise InputError(f"{cell[:40]!r} is not a number")
-        return number
-
-    def _with_point(self, text: str) -> str:
-        marks = [mark for mark in ",." if mark in text]
-        if len(marks) == 2:
-            grouping, decimal = sorted(marks, key=text.rindex)
-            whole, _, fraction = text.rpartition(decimal)
-            return (
-                f"{whole.replace(grouping, '')}.{fraction}"
-                if _GROUPED[grouping].fullmatch(whole)
-                else text
-            )
-        if marks and _GROUPED[mark := marks[0]].fullmatch(text):
-            if text.count(mark) > 1:
-                return text.replace(mark, "")
-            usual = {"." if self.separator != ";" or mark == "." else ","}
-            if (self._decimal_marks or usual) != {mark} and (
-                mark == "," or "." not in self._decimal_marks
-            ):
-                raise InputError(
-                    f"{text!r} is ambiguous: is '{mark}' a decimal mark or a thousands separator?"
-                    " Save the numbers without thousands separators, with one decimal mark"
-                )
-        return text.replace(",", ".")
+        values = np.full((len(self.rows), *shape), blank, dtype=np.result_type(*cells))
+        for element, cell in zip(elements, cells, strict=True):
+            np.moveaxis(values, 0, -1)[element] = cell
+        return values
 
     @cached_property
-    def _decimal_marks(self) -> set[str]:
-        """The marks that some cell shows to be decimal ones."""
-        marks = set()
-        for row in self.rows[:2000]:
-            for cell in (row[c.position].strip(" <>=") for cs in self.columns.values() for c in cs):
-                found = re.fullmatch(r"[-+−]?[\d.,]*([.,])\d+(?:[eE][-+]?\d+)?", cell)
-                if found and not _GROUPED[found[1]].fullmatch(cell):
-                    marks.add(found[1])
-        return marks
+    def _notation(self) -> Notation:
+        matched = _positions(self.columns)
+        sample = (row[position] for row in self.rows[:_SAMPLED_ROWS] for position in matched)
+        return Notation(self.separator, sample)
 
 
 def read_table(
@@ -192,49 +172,92 @@ def read_table(
     """`arrays` are those of the names hoped for that may have a column for each element."""
     text, file = folder.read_text(name, limits.TABLE_BYTES), str(folder.locate(name))
     names = _Names(hoped_for, arrays)
-    separator, header_line = _find_header(text, names, file)
+    with located(file=file):
+        separator, header_line = _find_header(text, names)
+        _check_length(_records(text, separator, header_line))
+        header = _aligned_header(_records(text, separator, header_line), separator)
+        with located(f"line {header_line}"):
+            columns = names.columns(header)
+        body = itertools.islice(_records(text, separator, header_line), 1, None)
+        rows = _rows_by_line(body, header, _positions(columns), separator)
+    return Table(file, separator, header, list(rows.values()), list(rows), columns)
+
+
+def column_names(folder: Folder, name: str | Path) -> list[str]:
+    """With no names to hope for, the header is the row with the most names over numbers."""
+    top = "".join(_top_lines(folder.read_text(name, limits.TABLE_BYTES)))
+    most, names = 0, []
+    for separator in _SEPARATORS:
+        with contextlib.suppress(csv.Error):
+            for (_, above), (_, below) in itertools.pairwise(_records(top, separator, 1)):
+                bases = [_heading(cell)[0] for cell in above if cell != "#" or separator != " "]
+                pairs = zip(bases, map(str.strip, below), strict=False)
+                count = sum(1 for base, cell in pairs if is_name(base) and _NUMERIC.fullmatch(cell))
+                if count > most:
+                    most, names = count, list(filter(is_name, bases))
+    return names
+
+
+def _check_length(records: Records) -> None:
+    """Counted before any row is kept, since rows take far more memory than their text."""
     try:
-        records = list(
-            itertools.islice(_records(text, separator, header_line), limits.TABLE_ROWS + 2)
-        )
+        past_limit = next(itertools.islice(records, limits.TABLE_ROWS + 1, None), None)
     except csv.Error as error:
-        raise InputError(
-            f"cannot be read as a table: {error}; is a quote left open?", file=file
-        ) from None
-    (_, header), body = records[0], records[1:]
-    if len(body) > limits.TABLE_ROWS:
-        raise InputError(f"more than {limits.TABLE_ROWS:,} rows", file=file)
-    if body and all(
-        len(row) == len(header) + 1 and row[0] == str(k + 1) for k, (_, row) in enumerate(body)
-    ):
-        header = ["", *header]  # R's write.table gives its row numbers no heading
-    with located(f"line {header_line}", file):
-        columns = names.columns(header)
+        raise InputError(f"cannot be read as a table: {error}; is a quote left open?") from None
+    if past_limit:
+        raise InputError(f"more than {limits.TABLE_ROWS:,} rows")
+
+
+def _aligned_header(records: Records, separator: str) -> list[str]:
+    """The first record, with each heading over its own column."""
+    _, header = next(records)
+    rows = (row for _, row in records)
+    if (first := next(rows, None)) is None:
+        return header
+    if separator == " " and header[0] == "#" and len(first) == len(header) - 1:
+        return header[1:]  # NumPy's savetxt writes its header as a comment
+    numbered = enumerate(itertools.chain([first], rows), 1)
+    if all(len(row) == len(header) + 1 and row[0] == str(number) for number, row in numbered):
+        return ["", *header]  # R's write.table gives its row numbers no heading
+    return header
+
+
+def _rows_by_line(
+    body: Records, header: list[str], kept: set[int], separator: str
+) -> dict[int, list[str]]:
     named = max(position for position, cell in enumerate(header) if cell.strip()) + 1
     labelled = _folded(header[0]) == "name"  # a design may well be named "#1"
-    body = [
-        (line, row)
-        for line, row in body
-        if row != header and ((labelled and any(row[1:])) or not _is_comment(row))
-    ]
+    rows, label = {}, ""
     for line, row in body:
-        if any(cell.strip() for cell in row[named:]):
+        if row == header or (_is_comment(row) and not (labelled and any(row[1:]))):
+            continue
+        if any(map(str.strip, row[named:])):
             hint = "; with decimal commas, separate the columns by semicolons" * (separator == ",")
-            raise InputError(f"{len(row)} cells under {named} headings{hint}", f"line {line}", file)
-        row += [""] * (len(header) - len(row))
-    if len(body) > 2 and _SUMMARY.fullmatch(label := body[-1][1][0].strip()):
+            raise InputError(f"{len(row)} cells under {named} headings{hint}", f"line {line}")
+        rows[line] = cells = [""] * (max(kept, default=0) + 1)
+        for position in kept:
+            cells[position] = row[position] if position < len(row) else ""
+        label = row[0].strip()
+    if len(rows) > 2 and _SUMMARY.fullmatch(label):
         cause = f"a last row labelled '{label}' looks like a summary; delete or rename it"
-        raise InputError(cause, f"line {body[-1][0]}", file)
-    lines, rows = [line for line, _ in body], [row for _, row in body]
-    return Table(file, separator, header, rows, lines, columns)
+        raise InputError(cause, f"line {max(rows)}")
+    return rows
 
 
 def _is_comment(row: list[str]) -> bool:
     return row[0].lstrip().startswith("#") and not _SPREADSHEET_ERROR.fullmatch(row[0].strip())
 
 
-def _records(text: str, separator: str, first_line: int) -> Iterator[tuple[int, list[str]]]:
-    lines = itertools.islice(io.StringIO(text, newline=None), first_line - 1, None)
+def _lines(text: str) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(text.encode()), "utf-8")  # StringIO takes 4 bytes a letter
+
+
+def _top_lines(text: str) -> list[str]:
+    return list(itertools.islice(_lines(text), _ROWS_ABOVE_HEADER))
+
+
+def _records(text: str, separator: str, first_line: int) -> Records:
+    lines = itertools.islice(_lines(text), first_line - 1, None)
     # A quote inside a comment must not open a cell.
     kept = ("\n" if k and line.startswith("# ") else line for k, line in enumerate(lines))
     reader = csv.reader(
@@ -244,12 +267,12 @@ def _records(text: str, separator: str, first_line: int) -> Iterator[tuple[int, 
         strict=separator != " " and '" ' not in text,
     )
     for row in reader:
-        if any(cell.strip() for cell in row):
+        if any(map(str.strip, row)):
             yield first_line - 1 + reader.line_num, row
 
 
-def _find_header(text: str, names: _Names, file: str) -> tuple[str, int]:
-    top = list(itertools.islice(io.StringIO(text, newline=None), _ROWS_ABOVE_HEADER))
+def _find_header(text: str, names: _Names) -> tuple[str, int]:
+    top = _top_lines(text)
     best, choice = (0, 0.0, False), None
     for separator, (number, line) in itertools.product(_SEPARATORS, enumerate(top, 1)):
         try:
@@ -266,5 +289,5 @@ def _find_header(text: str, names: _Names, file: str) -> tuple[str, int]:
         first = next((line.strip() for line in top if line.strip()), None)
         start = f"the first line is {first[:80]!r}" if first else "the file is empty"
         wanted = ", ".join(list(names.names)[:12])
-        raise InputError(f"no header names any of the columns {wanted}; {start}", file=file)
+        raise InputError(f"no header names any of the columns {wanted}; {start}")
     return choice

@@ -8,29 +8,26 @@ import numpy as np
 from boed import limits
 from boed.arrays import Array, Shape
 from boed.errors import InputError
-from boed.model.variables import Variable
+from boed.formula.functions import check_size
+from boed.model.variables import Variable, as_array
 from boed.scenario.schema import VariableSection
 
 
 def numeric_array(value: Any) -> Array:
-    try:
-        array = np.asarray(value)
-    except ValueError:
-        raise InputError("the rows of an array must all have one length") from None
+    array = as_array(value)
     if array.dtype.kind not in "iufb" or not np.isfinite(array).all() or not array.size:
         raise InputError(f"expected a finite number or an array of them, not {str(value)[:60]!r}")
-    if array.size > limits.ARRAY_ELEMENTS or array.ndim > limits.ARRAY_DIMENSIONS:
-        raise InputError(
-            f"past the limit of {limits.ARRAY_ELEMENTS:,} elements and {limits.ARRAY_DIMENSIONS}"
-            " dimensions"
-        )
+    check_size(array.shape)
     return array.astype(float)
 
 
 def build_variable(name: str, section: VariableSection) -> Variable:
     shape = tuple(section.size)
     if math.prod(shape) > limits.DESIGN_ELEMENTS or len(shape) > limits.ARRAY_DIMENSIONS:
-        raise InputError(f"a design variable can have at most {limits.DESIGN_ELEMENTS:,} elements")
+        raise InputError(
+            f"a design variable can have at most {limits.DESIGN_ELEMENTS:,} elements and"
+            f" {limits.ARRAY_DIMENSIONS} dimensions"
+        )
     if section.choices is not None:
         return _choice(name, shape, section)
     if section.low is None or section.high is None:
