@@ -50,14 +50,17 @@ class Comparer:
         self.experiment, self.reference, self.tolerance = experiment, reference, tolerance
         self.runner, self.seed, setup = runner, seed, experiment.setup
         self.repeats = 4 if setup.slow else 12
-        self.budget = runner.settings.effort * (
-            _SLOW_RUNS * SLOW_RUN if setup.slow else _WORK / setup.excess
-        )
+        work = _SLOW_RUNS * SLOW_RUN if setup.slow else _WORK / setup.excess
+        self.budget = runner.settings.effort * work
+
+    @property
+    def _runs_left(self) -> float:
+        return (self.runner.settings.max_model_runs or math.inf) - self.runner.model_runs
 
     def run(self, only: str) -> Findings:
         obstacles = {
-            name: own.obstacle(self.experiment)
-            for name, own in ESTIMATORS.items()
+            name: estimator.obstacle(self.experiment)
+            for name, estimator in ESTIMATORS.items()
             if only in (AUTO, name)
         }
         usable = [ESTIMATORS[name] for name, obstacle in obstacles.items() if not obstacle]
@@ -66,14 +69,9 @@ class Comparer:
         compared, start = [], self.runner.work
         for done, estimator in enumerate(usable):
             self.runner.tell("Comparing", done, len(usable))
-            left = len(usable) - done + 0.7  # the rest is for the effect of M
-            work = (
-                min(self.budget - (self.runner.work - start), self.runner.work_left_on_clock) / left
-            )
-            runs = (
-                (self.runner.settings.max_model_runs or math.inf) - self.runner.model_runs
-            ) / left
-            if ladder := self._ladder(estimator, work, runs):
+            shares = len(usable) - done + 0.7  # the rest is for the effect of M
+            work = min(self.budget - (self.runner.work - start), self.runner.work_left_on_clock)
+            if ladder := self._ladder(estimator, work / shares, self._runs_left / shares):
                 compared.append(self._compared(estimator, ladder))
             else:
                 obstacles[estimator.name] = "the budget does not cover its smallest size"
@@ -85,13 +83,9 @@ class Comparer:
         skipped = [
             Skipped(name=name, reason=reason) for name, reason in obstacles.items() if reason
         ]
-        effects = [self._inner_effect(own) for own in usable if own.name in ("nmc", "pool")]
-        return Findings(
-            compared,
-            skipped,
-            [own for own in effects if own.n_inner],
-            self._recommendation(compared),
-        )
+        effects = [self._inner_effect(e) for e in usable if e.name in ("nmc", "pool")]
+        measured = [effect for effect in effects if effect.n_inner]
+        return Findings(compared, skipped, measured, self._recommendation(compared))
 
     def _summaries(
         self,
@@ -148,7 +142,7 @@ class Comparer:
         values = np.array([summary.eig(self.tolerance) for summary in summaries])
         intervals = [summary.interval() for summary in summaries]
         low, high = self.reference.bounds or (truth, truth)
-        covers = [own[0] <= (high or math.inf) and own[1] >= low for own in intervals]
+        covers = [start <= (high or math.inf) and end >= low for start, end in intervals]
         return Rung(
             n_outer=size.n_outer,
             n_inner=size.n_inner,
@@ -195,29 +189,29 @@ class Comparer:
         for n_inner in 4 ** np.arange(1, 8):
             size = Size(n_outer, int(n_inner))
             cost = _REPLICATES * estimator.cost(experiment, size)
-            runs = (self.runner.settings.max_model_runs or math.inf) - self.runner.model_runs
-            if cost > work or not (summaries := self._summaries(estimator, size, 1, cost, runs)):
+            if cost > work:
+                break
+            if not (summaries := self._summaries(estimator, size, 1, cost, self._runs_left)):
                 break
             found[size.n_inner] = summaries[0]
-        lower, upper = (
-            [finite(getattr(own, end)) for own in found.values()] for end in ("lower", "upper")
-        )
+        lower = [finite(summary.lower) for summary in found.values()]
+        upper = [finite(summary.upper) for summary in found.values()]
         return InnerEffect(
             name=estimator.name, n_outer=n_outer, n_inner=list(found), lower=lower, upper=upper
         )
 
     def _recommendation(self, compared: list[Compared]) -> str:
         aim = f"an error of {self.tolerance / 2:.2g} nats"
-        bounding = [own for own in compared if own.coverage is not None] or compared
-        reached = [own for own in bounding if not own.extrapolated]
+        bounding = [entry for entry in compared if entry.coverage is not None] or compared
+        reached = [entry for entry in bounding if not entry.extrapolated]
         if reached:
-            best = min(reached, key=lambda own: own.seconds_to_tolerance or 0)
+            best = min(reached, key=lambda entry: entry.seconds_to_tolerance or 0)
             text = (
                 f"Use {best.name} here: of the estimators that bound their bias, it reaches {aim}"
                 f" soonest, in {best.seconds_to_tolerance:.2g} s of one core."
             )
         else:
-            best = min(bounding, key=lambda own: own.rmse)
+            best = min(bounding, key=lambda entry: entry.rmse)
             text = (
                 f"No estimator that bounds its bias reached {aim} within this budget; {best.name}"
                 f" came nearest, at {best.rmse:.2g}."

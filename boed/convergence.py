@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -145,7 +146,7 @@ def _series(
     positions: Sequence[float],
     runs: list[tuple[float, float, float]],
     exact: float,
-    **described: object,
+    **described: Any,
 ) -> Series:
     """`runs` holds, for each position, the mean estimate, the variance of one, and their count.
 
@@ -155,39 +156,35 @@ def _series(
     means, variances, counts = np.array(runs).T
     errors = variances + np.maximum((means - exact) ** 2 - variances / counts, 0)
     fit, best = stats.linregress(np.log(positions), np.log(errors)), errors.argmin()
-    fields = {
-        "budgets": list(positions),
-        "errors": errors.tolist(),
-        "biases": (means - exact).tolist(),
-    }
-    return Series.model_validate(
-        {
-            "slope": fit.slope,
-            "slope_se": fit.stderr,
-            "exact": exact,
-            "estimate": means[best],
-            "estimate_se": math.sqrt(variances[best] / counts[best]),
-            **fields,
-            **described,
-        }
+    return Series(
+        slope=fit.slope,
+        slope_se=fit.stderr,
+        exact=exact,
+        estimate=means[best],
+        estimate_se=math.sqrt(variances[best] / counts[best]),
+        budgets=list(positions),
+        errors=errors.tolist(),
+        biases=(means - exact).tolist(),
+        **described,
     )
 
 
 def _run_trial(trial: _Trial, runner: Runner, seed: Seed) -> Series:
-    sizes = [trial.sizes(position) for position in trial.positions]
-    tasks = [(trial.levels, own, seed.spawn(*own, k)) for k in range(_REPEATS) for own in sizes]
-    found = runner.map(_repeat, tasks, 15.0 * _REPEATS * sum(map(math.prod, sizes)))
-    groups = (found[k :: len(sizes)] for k in range(len(sizes)))
-    runs = [
-        (float(np.mean([e.value for e in own])), float(np.mean([e.se**2 for e in own])), _REPEATS)
-        for own in groups
+    ladder = [trial.sizes(position) for position in trial.positions]
+    budgets = [math.prod(sizes) for sizes in ladder]
+    tasks = [
+        (trial.levels, sizes, seed.spawn(*sizes, k)) for k in range(_REPEATS) for sizes in ladder
     ]
-    positions = [math.prod(own) for own in sizes] if trial.axis == "budget" else trial.positions
-    described = {
-        key: getattr(trial, key)
-        for key in ("name", "experiment", "expected", "claim", "source", "axis")
-    }
-    return _series(positions, runs, trial.exact, **described)  # type: ignore[arg-type]
+    found = runner.map(_repeat, tasks, 15.0 * _REPEATS * sum(budgets))
+    runs: list[tuple[float, float, float]] = []
+    for rung in range(len(ladder)):
+        repeats = found[rung :: len(ladder)]
+        mean, variance = np.mean([e.value for e in repeats]), np.mean([e.se**2 for e in repeats])
+        runs.append((float(mean), float(variance), _REPEATS))
+    keys = "name", "experiment", "expected", "claim", "source", "axis"
+    described = {key: getattr(trial, key) for key in keys}
+    positions = budgets if trial.axis == "budget" else trial.positions
+    return _series(positions, runs, trial.exact, **described)
 
 
 def _delay_discounting(runner: Runner, seed: Seed, largest: int) -> list[Series]:
@@ -201,11 +198,8 @@ def _delay_discounting(runner: Runner, seed: Seed, largest: int) -> list[Series]
             Job(experiment, estimator, size, seed.spawn(estimator.name, size.n_outer, k))
             for k in range(count)
         ]
-        results = [
-            result
-            for result in runner.replicates(jobs, count * estimator.cost(experiment, size))
-            if result
-        ]
+        work = count * estimator.cost(experiment, size)
+        results = [result for result in runner.replicates(jobs, work) if result]
         if len(results) < count:
             raise RunError("the study was stopped before it finished")
         values = np.array(

@@ -81,19 +81,13 @@ class Ranking(_View, RankingRecord):
 
     def analysed(self) -> Self:
         """With `analysis`: what will be learned, slack and sensitivity. It takes a few seconds."""
-        if (
-            self.analysis
-            or self._work is None
-            or self.partial
-            or not self.best.feasible
-            or self.best.eig is None
-        ):
+        estimated = self.best.feasible and self.best.eig is not None
+        if self.analysis or self._work is None or self.partial or not estimated:
             return self
         setup, settings = self._work
         runs_left = settings.max_model_runs and settings.max_model_runs - self.model_runs
-        if runs_left is not None and runs_left < (
-            _ANALYSIS_RUNS if setup.slow else 1000 * _ANALYSIS_RUNS
-        ):
+        runs_needed = _ANALYSIS_RUNS if setup.slow else 1000 * _ANALYSIS_RUNS
+        if runs_left is not None and runs_left < runs_needed:
             note = (
                 "The analyses of the best design are left out: --max-model-runs left too little for"
                 " them."
@@ -131,5 +125,5 @@ class Interrupted(KeyboardInterrupt):
 def load_result(path: str | Path) -> Ranking | Comparison | Study:
     """Read a stored `result.json`."""
     stored = read_result(Path(path))
-    view = next(own for own in (Ranking, Comparison, Study) if issubclass(own, type(stored)))
+    view = next(kind for kind in (Ranking, Comparison, Study) if issubclass(kind, type(stored)))
     return view.model_construct(**vars(stored))

@@ -11,6 +11,8 @@ from typer.testing import CliRunner
 from boed.bundled import bundled_titles
 from boed.cli.commands import app
 
+STORED = ROOT / "tests" / "stored" / "format-1.json"
+
 
 @pytest.fixture
 def boed_here(tmp_path, monkeypatch):
@@ -102,24 +104,14 @@ def test_bad_input_exits_with_two_and_leaves_nothing(boed_here, tmp_path, argume
     ],
 )
 def test_a_newer_or_damaged_result_is_refused(boed_here, tmp_path, change, message):
-    stored = json.loads((ROOT / "tests" / "stored" / "format-1.json").read_text("utf-8"))
+    stored = json.loads(STORED.read_text("utf-8"))
     done = boed_here("report", written(tmp_path, result_json=json.dumps(stored | change)))
     assert done.exit_code == 2
     assert message in done.stderr
 
 
 def test_a_stored_result_of_format_one_is_drawn(boed_here, tmp_path):
-    assert (
-        boed_here(
-            "report",
-            ROOT / "tests" / "stored" / "format-1.json",
-            "--out",
-            "drawn",
-            "--unit",
-            "bits",
-        ).exit_code
-        == 0
-    )
+    assert boed_here("report", STORED, "--out", "drawn", "--unit", "bits").exit_code == 0
     page = (tmp_path / "drawn" / "report.html").read_text("utf-8")
     assert "6.52" in page
     assert "What will be learned" in page

@@ -76,9 +76,11 @@ def test_the_study_finds_the_papers_rates(tmp_path):
 
 def test_a_comparison_measures_every_estimator_that_applies(tmp_path):
     result = boed.compare(bundled("pharmacokinetics"), effort=0.3)
-    found = {own.name: own for own in result.estimators}
+    found = {entry.name: entry for entry in result.estimators}
     assert result.reference.eig == pytest.approx(3.773, abs=0.004)
     assert found["nmc"].bias > 0 > found["pce"].bias
     assert found["mlmc"].rmse < found["nmc"].rmse > 20 * found["adaptive"].rmse
-    assert "continuous" in next(own.reason for own in result.skipped if own.name == "enumerate")
+    assert "continuous" in next(
+        entry.reason for entry in result.skipped if entry.name == "enumerate"
+    )
     assert "The estimators" in (result.save(tmp_path) / "report.html").read_text("utf-8")

@@ -22,9 +22,9 @@ def test_expected_ranges_match_the_closed_form(estimator):
     learned = boed.rank(problem, [{"x": 2}], estimator=estimator).analysed().analysis.learned
     loading = np.array([[1, 0], [1, 2]])
     after = np.sqrt(np.diag(np.linalg.inv(np.diag([0.25, 1]) + loading.T @ loading)))
-    assert [np.ptp(own.before) for own in learned] == pytest.approx([2 * WIDTH, WIDTH], rel=0.01)
-    assert [own.width for own in learned] == pytest.approx(WIDTH * after, rel=0.03)
-    assert [np.ptp(own.after) for own in learned] == pytest.approx(WIDTH * after, rel=0.04)
+    assert [np.ptp(each.before) for each in learned] == pytest.approx([2 * WIDTH, WIDTH], rel=0.01)
+    assert [each.width for each in learned] == pytest.approx(WIDTH * after, rel=0.03)
+    assert [np.ptp(each.after) for each in learned] == pytest.approx(WIDTH * after, rel=0.04)
 
 
 def test_the_chance_of_picking_the_right_model():
@@ -33,8 +33,8 @@ def test_the_chance_of_picking_the_right_model():
         observations={"y": "normal(form * x + b, 1)"},
         goal={"targets": ["form"]},
     )
-    (own,) = boed.rank(problem, [{"x": 2}]).analysed().analysis.identified
-    assert (own.before, own.after) == pytest.approx((0.5, stats.norm.cdf(0.5**0.5)), abs=0.02)
+    (found,) = boed.rank(problem, [{"x": 2}]).analysed().analysis.identified
+    assert (found.before, found.after) == pytest.approx((0.5, stats.norm.cdf(0.5**0.5)), abs=0.02)
 
 
 def test_slack_and_dropped_readings_match_the_closed_form():
@@ -45,7 +45,7 @@ def test_slack_and_dropped_readings_match_the_closed_form():
     kept = 18**0.99
     assert analysis.slices[0].window == pytest.approx((math.sqrt(kept - 17), 4), abs=0.04)
     assert analysis.slices[1].window == pytest.approx((math.sqrt(kept - 2), 4), abs=0.02)
-    drops = [own.loss for own in analysis.compromises if own.change.startswith("Drop")]
+    drops = [each.loss for each in analysis.compromises if each.change.startswith("Drop")]
     assert drops == pytest.approx([math.log(18 / 17) / 2, math.log(9) / 2], abs=0.01)
 
 
@@ -67,7 +67,7 @@ def test_variants_say_whether_the_recommendation_survives():
         variants={"wider": {"parameters": {"slope": "normal(0, 3)"}}, "later": {"peak": 3}},
     )
     variants = boed.rank(problem).analysed().analysis.variants
-    assert [(own.name, own.survives, own.best) for own in variants] == [
+    assert [(each.name, each.survives, each.best) for each in variants] == [
         ("wider", True, "early"),
         ("later", False, "late"),
     ]

@@ -34,8 +34,7 @@ def analyse(setup: Setup, designs: list[Estimate], runner: Runner, seed: Seed) -
         try:
             found |= part()
         except BoedError as error:
-            notes.append(
-                f"{title}: left out, because {error.key + ': ' if error.key else ''}{error.cause}."
-            )
+            place = f"{error.key}: " if error.key else ""
+            notes.append(f"{title}: left out, because {place}{error.cause}.")
         runner.tell("Analysing", done, len(parts))
     return Analysis(**found, notes=notes + slack.notes)

@@ -21,23 +21,19 @@ def single_readings(
     experiment: Experiment, design: Design, draws: Draws, seed: Seed, chances: bool = False
 ) -> dict[str, Array]:
     """Each observation without its repeats, `(*shape, draws)`. `chances` replaces yes or no."""
-    scope = Scope(
-        experiment.model, {name: lift(v) for name, v in design.items()}, draws.z, draws.state
-    )
+    inputs = {name: lift(value) for name, value in design.items()}
+    scope = Scope(experiment.model, inputs, draws.z, draws.state)
     readings = {}
     for name in experiment.model.observations:
         law, generator = scope.law(name), seed.spawn(name).generator()
         # One noise for all elements keeps the bands smooth, and changes no margin.
         shape = (*law.noise_shape, *draws.shape)
-        noise = np.broadcast_to(
-            generator.standard_normal(shape if law.vector else draws.shape), shape
-        )
-        value = law.simulate(noise, generator)
+        noise = generator.standard_normal(shape if law.vector else draws.shape)
+        value = law.simulate(np.broadcast_to(noise, shape), generator)
         if name in experiment.model.used:
             whole = scope.distribution(name)
-            scope.values[name] = whole.simulate(
-                generator.standard_normal((*whole.noise_shape, *draws.shape)), generator
-            )
+            noise = generator.standard_normal((*whole.noise_shape, *draws.shape))
+            scope.values[name] = whole.simulate(noise, generator)
         if chances and isinstance(law, Binomial) and (law.n == 1).all():
             name, value = f"chance of {name}", law.p
         readings[name] = np.broadcast_to(value, (*own_shape(value), *draws.shape))[..., 0, :]
@@ -56,70 +52,62 @@ def _along(
     """Readings over a variable's whole range, `(positions, draws)`, for those that follow it."""
     design, chosen = experiment.design, experiment.design[variable.name]
     grid = _grid(variable, chosen)
+
+    def readings_at(value: Array) -> dict[str, Array]:
+        moved = {**design, variable.name: np.asarray(value)}
+        return single_readings(experiment, moved, draws, seed, chances=True)
+
     try:
         if chosen.ndim:
-            found = single_readings(experiment, {**design, variable.name: grid}, draws, seed, True)
             found = {
-                n: v.reshape(-1, *v.shape[-2:])[0]
-                for n, v in found.items()
-                if v.shape[-2:-1] == grid.shape
+                name: values.reshape(-1, *values.shape[-2:])[0]
+                for name, values in readings_at(grid).items()
+                if values.shape[-2:-1] == grid.shape
             }
         else:
-            each = [
-                single_readings(
-                    experiment, {**design, variable.name: np.asarray(x)}, draws, seed, True
-                )
-                for x in grid
-            ]
+            each = list(map(readings_at, grid))
             found = {
-                n: np.stack([own[n].ravel() for own in each])
-                for n, v in each[0].items()
-                if v.size == draws.shape[1] and all(n in own for own in each)
+                name: np.stack([readings[name].ravel() for readings in each])
+                for name, values in each[0].items()
+                if values.size == draws.shape[1] and all(name in readings for readings in each)
             }
     except (BoedError, ValueError):  # the model needs this variable's own length, or is undefined
         return grid, {}
     return grid, {
-        n: v for n, v in found.items() if np.ptp(v, axis=0).any() and np.isfinite(v).mean() > 0.9
+        name: values
+        for name, values in found.items()
+        if np.ptp(values, axis=0).any() and np.isfinite(values).mean() > 0.9
     }
 
 
-def simulated_data(experiment: Experiment, seed: Seed) -> list[Simulated]:
-    problem, slow = experiment.problem, experiment.setup.slow
-    draws = belief_draws(
-        experiment,
-        seed,
-        (
-            64
-            if slow
-            else 256
-            if experiment.cost_per_run > 5e3 or experiment.readings > 2000
-            else 1024
-        ),
-    )
+def _panels(experiment: Experiment, seed: Seed) -> dict[str, tuple[str | None, Array, Array]]:
+    """For each observation: the variable that it follows if any, positions, and readings there."""
+    slow = experiment.setup.slow
+    costly = experiment.cost_per_run > 5e3 or experiment.readings > 2000
+    draws = belief_draws(experiment, seed, 64 if slow else 256 if costly else 1024)
     panels: dict[str, tuple[str | None, Array, Array]] = {}
-    for name, values in single_readings(experiment, experiment.design, draws, seed, True).items():
+    readings = single_readings(experiment, experiment.design, draws, seed, chances=True)
+    for name, values in readings.items():
         values = values.reshape(-1, values.shape[-1])[:60]
         panels[name] = None, np.arange(len(values)), values
-    for variable in sorted(problem.variables.values(), key=lambda v: -len(v.shape)):
+    unplaced = set(panels)
+    for variable in sorted(experiment.problem.variables.values(), key=lambda v: -len(v.shape)):
         ranged = variable.choices is None and variable.total is None and len(variable.shape) <= 1
-        if (
-            ranged
-            and (variable.shape or not slow)
-            and any(own[0] is None for own in panels.values())
-        ):
+        if unplaced and ranged and (variable.shape or not slow):
             grid, found = _along(experiment, variable, draws, seed)
-            panels |= {
-                n: (variable.name, grid, v)
-                for n, v in found.items()
-                if n in panels and panels[n][0] is None
-            }
+            panels |= {name: (variable.name, grid, found[name]) for name in unplaced & {*found}}
+            unplaced -= {*found}
+    return panels
+
+
+def simulated_data(experiment: Experiment, seed: Seed) -> list[Simulated]:
     simulated = []
-    for name, (along, positions, values) in list(panels.items())[:6]:
+    for name, (along, positions, values) in list(_panels(experiment, seed).items())[:6]:
         usable = np.isfinite(values).all(axis=1)
         if usable.any():
             marks = np.ravel(experiment.design[along]).tolist() if along else []
             bands = np.quantile(values[usable], _LEVELS, axis=1).tolist()
-            unit = problem.units.get(name, "")
+            unit = experiment.problem.units.get(name, "")
             simulated.append(
                 Simulated(
                     name=name,

@@ -16,14 +16,14 @@ from boed.sampling import Seed
 def under_variants(
     problem: Problem, designs: list[Estimate], runner: Runner, seed: Seed
 ) -> list[Variant]:
-    """The recommended design against the next finalist and the best of the user's candidates."""
+    """The recommended design against the next two finds and the five best candidates."""
     rivals = [design for design in designs[1:] if design.feasible]
     chosen = [
         designs[0],
         *[d for d in rivals if d.origin == "search"][:2],
         *[d for d in rivals if d.origin == "candidate"][:5],
     ]
-    entries = [Entry(own.name, own.origin, problem.read_design(own.design)) for own in chosen]
+    entries = [Entry(d.name, d.origin, problem.read_design(d.design)) for d in chosen]
     variants = []
     for name, model in problem.variants.items():
         with located(f"variants.{name}"):
@@ -32,18 +32,17 @@ def under_variants(
             )
             ranker = Ranker(prepare(restated, entries[0].design), entries, runner, seed, effort=0.1)
             ranked = ranker.run(break_ties=False)
-        own = next(estimate for estimate in ranked if estimate.name == designs[0].name)
-        slight = own.difference is not None and -own.difference.value <= TOLERATED_LOSS * (
-            ranked[0].eig or 0
-        )
+        recommended = next(estimate for estimate in ranked if estimate.name == designs[0].name)
+        tolerated = TOLERATED_LOSS * (ranked[0].eig or 0)
+        slight = recommended.difference is not None and -recommended.difference.value <= tolerated
         variants.append(
             Variant(
                 name=name,
                 best=ranked[0].name,
-                survives=own.feasible and (own.tied_with_best or slight),
-                eig=own.eig,
-                loss=own.difference,
-                converged=own.converged,
+                survives=recommended.feasible and (recommended.tied_with_best or slight),
+                eig=recommended.eig,
+                loss=recommended.difference,
+                converged=recommended.converged,
             )
         )
     return variants

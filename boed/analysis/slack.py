@@ -35,9 +35,8 @@ class Slack:
     def __init__(self, experiment: Experiment, best: Estimate, runner: Runner, seed: Seed) -> None:
         self.experiment, self.design, self.eig = experiment, experiment.design, best.eig or 0.0
         self.runner, self.seed, self.notes = runner, seed, list[str]()
-        self.budget = runner.settings.effort * (
-            _SLOW_RUNS * SLOW_RUN if experiment.setup.slow else _WORK / experiment.setup.excess
-        )
+        work = _SLOW_RUNS * SLOW_RUN if experiment.setup.slow else _WORK / experiment.setup.excess
+        self.budget = runner.settings.effort * work
         # A candidate may have another length than the search uses.
         variables = {}
         for name, variable in experiment.problem.variables.items():
@@ -49,23 +48,17 @@ class Slack:
     @cached_property
     def objective(self) -> Objective:
         objective = Objective(self.experiment.setup, self.runner, self.seed)
-        if not objective.calibrate(
-            self.design, 0.1 if self.experiment.setup.slow else 0.02, self.budget / 30
-        ):
+        share = 0.1 if self.experiment.setup.slow else 0.02
+        if not objective.calibrate(self.design, share, self.budget / 30):
             raise RunError("the time ran out")
         return objective
 
     def _level(self, count: int, work: float, least: int = 0) -> int | None:
         """The finest level at which this many designs are affordable."""
-        gauge = self.objective.gauge
-        return next(
-            (
-                k
-                for k in range(3, least - 1, -1)
-                if count * gauge.work_at(k, self.experiment) <= work
-            ),
-            None,
-        )
+        for level in range(3, least - 1, -1):
+            if count * self.objective.gauge.work_at(level, self.experiment) <= work:
+                return level
+        return None
 
     def _changes(self, designs: list[Design | None], level: int) -> Array:
         """Each design's score less the recommended one's, by replicate; NaN where there is none."""
@@ -89,10 +82,8 @@ class Slack:
             if not np.allclose(point[list(values)], list(values.values())):
                 return None
         design = space.design(point)
-        repeats = any(
-            space.owner[k].distinct and space.owner[k].breaks(design[space.owner[k].name])
-            for k in values
-        )
+        moved = (space.owner[k] for k in values)
+        repeats = any(v.distinct and v.breaks(design[v.name]) for v in moved)
         return None if repeats or any(m.violation for m in self.problem.margins(design)) else design
 
     def _values(self, k: int, count: int | None) -> Array:
@@ -100,55 +91,38 @@ class Slack:
         space, point = self.space, self.space.point(self.design)
         if space.choice[k]:
             return np.arange(space.high[k] + 1)[:40]
+        low, high, step, chosen = space.low[k], space.high[k], space.step[k], point[k]
         centre = space.unit(point)[k]
-        units = (
-            np.linspace(0, 1, count)
-            if count
-            else np.concatenate([centre - _OFFSETS, centre + _OFFSETS])
-        )
-        values = np.array(
-            [space.from_unit(np.full(space.size, unit))[k] for unit in np.clip(units, 0, 1)]
-        )
-        if space.step[k]:
-            values = np.append(
-                values,
-                np.clip(point[k] + space.step[k] * np.array([-1, 1]), space.low[k], space.high[k]),
-            )
-            values = space.low[k] + space.step[k] * np.rint((values - space.low[k]) / space.step[k])
-        return (
-            np.unique(np.round(values, 12))
-            if count == _SURFACE_SIDE
-            else np.unique(
-                np.append(values[np.abs(values - point[k]) > 1e-9 * abs(point[k])], point[k])
-            )
-        )
+        near = np.clip(np.concatenate([centre - _OFFSETS, centre + _OFFSETS]), 0, 1)
+        units = np.linspace(0, 1, count) if count else near
+        values = np.array([space.from_unit(np.full(space.size, unit))[k] for unit in units])
+        if step:
+            values = np.append(values, np.clip([chosen - step, chosen + step], low, high))
+            values = low + step * np.rint((values - low) / step)
+        if count == _SURFACE_SIDE:
+            return np.unique(np.round(values, 12))
+        others = values[np.abs(values - chosen) > 1e-9 * abs(chosen)]
+        return np.unique(np.append(others, chosen))
+
+    def _mean_changes(self, designs: list[Design | None], work: float) -> Array:
+        return self._changes(designs, self._level(len(designs), work) or 0).mean(axis=1)
 
     def slices(self) -> dict[str, Any]:
         space, free = self.space, np.flatnonzero(self.space.free)
         room = int(self.budget / self.objective.gauge.work / 11)
-        if not room or not len(free):
-            raise RunError(
-                "the model is too slow to try other settings"
-                if len(free)
-                else "no setting can vary"
-            )
-        shown = free[
-            np.unique(
-                np.linspace(0, len(free) - 1, min(len(free), _MOST_SETTINGS, room))
-                .round()
-                .astype(int)
-            )
-        ]
+        if not len(free):
+            raise RunError("no setting can vary")
+        if not room:
+            raise RunError("the model is too slow to try other settings")
+        shown = free[_evenly_spaced(len(free), min(_MOST_SETTINGS, room))]
         if len(shown) < len(free):
             self.notes.append(f"Slack is shown for {len(shown)} of the {len(free)} settings.")
         fine = len(free) <= 2 and room >= 8
-        values = [self._values(k, 41 if fine else None) for k in shown]
-        designs = [
-            self._moved({k: value}) for k, own in zip(shown, values, strict=True) for value in own
-        ]
-        changes = self._changes(designs, self._level(len(designs), self.budget) or 0).mean(axis=1)
-        parts = np.split(changes, np.cumsum([len(own) for own in values])[:-1])
-        slices = [self._slice(*own) for own in zip(shown, values, parts, strict=True)]
+        grids = {k: self._values(k, 41 if fine else None) for k in shown}
+        designs = [self._moved({k: value}) for k, grid in grids.items() for value in grid]
+        ends = np.cumsum([len(grid) for grid in grids.values()])
+        parts = np.split(self._mean_changes(designs, self.budget), ends[:-1])
+        slices = [self._slice(k, grids[k], part) for k, part in zip(shown, parts, strict=True)]
         flat = (
             len(free) == 2
             and not space.choice[free].any()
@@ -164,37 +138,30 @@ class Slack:
             "changes": list(map(finite, changes)),
         }
         if variable.choices is not None:
-            names = [
-                f"{choice:g}" if not variable.is_text else choice
-                for choice in variable.choices.tolist()
-            ]
-            return Slice(
-                **shared, chosen=names[int(chosen)], values=names[: len(values)], window=None
-            )
-        at, limit, ends = int(np.abs(values - chosen).argmin()), TOLERATED_LOSS * self.eig, []
-        for direction in (-1, 1):
-            last = at
-            while 0 <= last + direction < len(values) and -changes[last + direction] <= limit:
-                last += direction
-            end, beyond = values[last], last + direction
-            if 0 <= beyond < len(values) and np.isfinite(changes[beyond]):
-                # By the loss, not its root: the cautious side for a loss that curves upward.
-                share = np.clip((limit + changes[last]) / (changes[last] - changes[beyond]), 0, 1)
-                move = share * (values[beyond] - end)
-                end += (
-                    self.space.step[k] * np.trunc(move / self.space.step[k])
-                    if self.space.step[k]
-                    else move
-                )
-            ends.append(float(end))
-        return Slice(**shared, chosen=chosen, values=values.tolist(), window=(ends[0], ends[1]))
+            names = [c if variable.is_text else f"{c:g}" for c in variable.choices.tolist()]
+            tried = names[: len(values)]
+            return Slice(**shared, chosen=names[int(chosen)], values=tried, window=None)
+        at, step = int(np.abs(values - chosen).argmin()), self.space.step[k]
+        low = self._window_end(values[at::-1], changes[at::-1], step)
+        high = self._window_end(values[at:], changes[at:], step)
+        return Slice(**shared, chosen=chosen, values=values.tolist(), window=(low, high))
+
+    def _window_end(self, values: Array, changes: Array, step: float) -> float:
+        """Where the loss passes what is tolerated, along values that lead away from the chosen."""
+        limit, last = TOLERATED_LOSS * self.eig, 0
+        while last + 1 < len(values) and -changes[last + 1] <= limit:
+            last += 1
+        if last + 1 == len(values) or not np.isfinite(changes[last + 1]):
+            return float(values[last])
+        # By the loss, not its root: the cautious side for a loss that curves upward.
+        share = np.clip((limit + changes[last]) / (changes[last] - changes[last + 1]), 0, 1)
+        move = share * (values[last + 1] - values[last])
+        return float(values[last] + (step * np.trunc(move / step) if step else move))
 
     def _surface(self, first: int, second: int) -> Surface:
         x, y = (self._values(k, _SURFACE_SIDE) for k in (first, second))
         designs = [self._moved({first: a, second: b}) for b, a in itertools.product(y, x)]
-        changes = self._changes(designs, self._level(len(designs), self.budget / 2) or 0).mean(
-            axis=1
-        )
+        changes = self._mean_changes(designs, self.budget / 2)
         space = self.space
         return Surface(
             names=(space.labels[first], space.labels[second]),
@@ -237,9 +204,8 @@ class Slack:
             others = (self.design, *found.values())
             new = all(any((design[n] != other[n]).any() for n in design) for other in others)
             if new and not self.problem.breaks(design):
-                found[
-                    "Round " + ", ".join(f"{name} to {text}" for name, (_, text) in rounded.items())
-                ] = design
+                steps = ", ".join(f"{name} to {text}" for name, (_, text) in rounded.items())
+                found[f"Round {steps}"] = design
         return found
 
     def _drops(self) -> dict[str, Design]:
@@ -247,9 +213,7 @@ class Slack:
         lengths = {len(self.design[name]) for name in arrays}
         if len(lengths) != 1:
             return {}
-        places = np.unique(
-            np.linspace(0, min(lengths) - 1, min(*lengths, _MOST_SETTINGS)).round().astype(int)
-        )
+        places = _evenly_spaced(lengths.pop(), _MOST_SETTINGS)
         designs = [
             self.design | {n: np.delete(self.design[n], k, axis=0) for n in arrays} for k in places
         ]
@@ -259,19 +223,22 @@ class Slack:
         except BoedError:  # the model needs this length
             return {}
         level = self._level(len(designs), self.budget / 3)
-        if (
-            level is None
-            or np.isnan(changes := self._changes([*designs], level).mean(axis=1)).all()
-        ):
+        if level is None:
             return {}
-        picks = {int(np.nanargmax(changes)): "least", int(np.nanargmin(changes)): "most"}
-        return {
-            f"Drop the reading that is missed {how}: "
-            + ", ".join(
-                f"{n}[{places[k]}] = {shown(self.design[n][places[k]])}" for n in arrays
-            ): designs[k]
-            for k, how in picks.items()
-        }
+        changes = self._changes([*designs], level).mean(axis=1)
+        if np.isnan(changes).all():
+            return {}
+        found, picks = {}, {int(np.nanargmax(changes)): "least", int(np.nanargmin(changes)): "most"}
+        for k, how in picks.items():
+            place = places[k]
+            reading = ", ".join(f"{n}[{place}] = {shown(self.design[n][place])}" for n in arrays)
+            found[f"Drop the reading that is missed {how}: {reading}"] = designs[k]
+        return found
+
+
+def _evenly_spaced(length: int, most: int) -> Array:
+    """At most `most` positions in `range(length)`."""
+    return np.unique(np.linspace(0, length - 1, min(length, most)).round().astype(int))
 
 
 def _rounded(variable: Variable, value: Array, coarse: bool) -> tuple[Array, str]:
@@ -284,7 +251,5 @@ def _rounded(variable: Variable, value: Array, coarse: bool) -> tuple[Array, str
     step = max(nice * power for nice in (1, 2.5, 5) if nice * power <= wanted * (1 + 1e-9))
     low = np.asarray(step * np.ceil(variable.low / step - 1e-9))
     grid = dataclasses.replace(variable, step=step, low=low, high=np.maximum(variable.high, low))
-    return (
-        np.asarray(conform(grid, value, np.zeros(value.shape, bool))),
-        f"the nearest {step:g} {variable.unit}".strip(),
-    )
+    rounded = np.asarray(conform(grid, value, np.zeros(value.shape, bool)))
+    return rounded, f"the nearest {step:g} {variable.unit}".strip()

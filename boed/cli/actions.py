@@ -14,26 +14,25 @@ from typing import Any
 import boed
 from boed import bundled
 from boed.cli.folders import CHECKPOINT, output_folder
-from boed.cli.terminal import progress_bars, say, show_result, show_rows
+from boed.cli.terminal import progress_bars, say, show_inspection, show_result, show_rows
 from boed.errors import BoedError, InputError
 from boed.output.files import read_result, write_files
-from boed.output.wording import Rows, Unit, figure
+from boed.output.wording import Rows, Unit
 from boed.settings import Settings
 
 
 def carry_out(command: str, arguments: dict[str, Any]) -> int:
-    actions: dict[str, Callable[..., int | None]] = {
+    actions: dict[str, Callable[..., None]] = {
         "report": _report,
         "check": _check,
         "example": _example,
         "schema": _schema,
     }
     try:
-        return (
-            actions[command](**arguments) or 0
-            if command in actions
-            else _compute(command, **arguments)
-        )
+        if command not in actions:
+            return _compute(command, **arguments)
+        actions[command](**arguments)
+        return 0
     except BoedError as error:
         if error.key in Settings.model_fields:
             error.key, error.file = "--" + str(error.key).replace("_", "-"), None
@@ -92,9 +91,8 @@ def _compute(
             except boed.Interrupted as interruption:
                 result, stopped = interruption.result, True
                 _set_aside(folder / "result.json")
-            result.save(
-                folder, report=False
-            )  # first, so that nothing after it can lose the numbers
+            # First, so that nothing after it can lose the numbers.
+            result.save(folder, report=False)
             _clear_report(folder)
             if not stopped:
                 (folder / CHECKPOINT).unlink(missing_ok=True)
@@ -120,12 +118,11 @@ def _clear_report(folder: Path) -> None:
     """Remove an earlier report and the figures that it names, which describe another result."""
     with suppress(FileNotFoundError):
         page = folder / "report.html"
-        names = re.findall(
-            r'<figure id="figure-([\w-]+)"', text := page.read_text("utf-8", "replace")
-        )
+        text = page.read_text("utf-8", "replace")
         if 'name="generator" content="boed"' in text:
-            for name, suffix in ((name, suffix) for name in names for suffix in ("svg", "pdf")):
-                (folder / "figures" / f"{name}.{suffix}").unlink(missing_ok=True)
+            for name in re.findall(r'<figure id="figure-([\w-]+)"', text):
+                for suffix in ("svg", "pdf"):
+                    (folder / "figures" / f"{name}.{suffix}").unlink(missing_ok=True)
             page.unlink()
 
 
@@ -146,42 +143,19 @@ def _report(result: Path, out: Path | None, unit: str) -> None:
 
 
 def _check(
-    scenario: Path, design: str | None, candidates: Path | None, data: Path | None, **output: bool
+    scenario: Path, design: str | None, candidates: Path | None, data: Path | None, json: bool
 ) -> None:
     with _quiet_stdout():
         found = boed.check(boed.load(scenario, data=data, candidates=candidates), design)
-    if output["json"]:
+    if json:
         _print_json(dataclasses.asdict(found))
-        return
-    say(found.title, "bold")
-    say(f"Values at the design “{found.design_name}”, over draws and elements:")
-    rows = [
-        [
-            v.name,
-            v.role,
-            str(list(v.shape)) if v.shape else "one",
-            *(map(figure, v.quantiles) if v.quantiles else [""] * 3),
-        ]
-        for v in found.values
-    ]
-    show_rows(Rows(["Name", "Role", "Shape", "5%", "Median", "95%"], rows, (3, 4, 5)))
-    say(f"One experiment takes {found.readings:,} reading{'s' * (found.readings != 1)}.")
-    if found.data_rows:
-        say(f"The parameters are shown given {found.data_rows:,} rows of data.")
-    if found.seconds_per_run:
-        say(f"One model run takes {figure(1000 * found.seconds_per_run, 2)} ms.")
-    if found.likelihood_checked:
-        say("The likelihood's log_prob agrees with its simulate.")
-    for name, breaks in list(found.infeasible.items())[:20]:
-        say(f"Warning: the candidate {name} is infeasible: {'; '.join(breaks)}.", "yellow")
-    say("The scenario is valid.", "green")
+    else:
+        show_inspection(found)
 
 
 def _example(name: str | None) -> None:
     if name is None:
-        show_rows(
-            Rows(["Name", "Title"], [list(pair) for pair in bundled.bundled_titles().items()])
-        )
+        show_rows(Rows(["Name", "Title"], list(map(list, bundled.bundled_titles().items()))))
         say("Copy one here with: boed example NAME")
         return
     copies = bundled.copy_example(name, Path())

@@ -9,6 +9,7 @@ from datetime import datetime
 from pathlib import Path
 
 from boed.errors import InputError
+from boed.output.files import system_cause
 
 CHECKPOINT = "unfinished.sqlite"
 _REPORTS = Path("reports")
@@ -44,14 +45,9 @@ def output_folder(out: Path | None, stem: str, resume: bool) -> Iterator[Path]:
         if not resume:
             (folder / CHECKPOINT).unlink(missing_ok=True)
     except OSError as error:
-        cause = (
-            "it is a file"
-            if isinstance(error, FileExistsError)
-            else (error.strerror or str(error)).lower()
-        )
-        raise InputError(
-            f"cannot write to this folder: {cause}", file=str(out or _REPORTS)
-        ) from None
+        cause = "it is a file" if isinstance(error, FileExistsError) else system_cause(error)
+        file = str(out or _REPORTS)
+        raise InputError(f"cannot write to this folder: {cause}", file=file) from None
     try:
         yield folder
     finally:

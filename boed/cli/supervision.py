@@ -28,11 +28,13 @@ def needs_supervision(arguments: list[str]) -> bool:
 def supervise(arguments: list[str]) -> int:
     command = [sys.executable, "-P", "-m", "boed", *arguments]
     with subprocess.Popen(command, env={**os.environ, _PARENT: str(os.getpid())}) as child:
+
+        def pass_on(number: int, frame: object) -> None:
+            if os.name == "posix":
+                child.send_signal(number)
+
         for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(
-                number,
-                lambda number, frame: child.send_signal(number) if os.name == "posix" else None,
-            )
+            signal.signal(number, pass_on)
         status = child.wait()
     if 0 <= status - _ORDERLY <= 2:
         return status - _ORDERLY

@@ -9,22 +9,18 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
+from boed.analysis.inspection import Inspection
 from boed.output import wording
 from boed.output.wording import Rows, Unit
 from boed.results import ComparisonRecord, RankingRecord, Stored
 from boed.settings import Progress
 
 _MOST_ROWS = 25
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def plain(text: str) -> Text:
-    return Text(
-        re.sub(
-            r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]",
-            "\N{REPLACEMENT CHARACTER}",
-            text,
-        )
-    )
+    return Text(_CONTROLS.sub("\N{REPLACEMENT CHARACTER}", text))
 
 
 def say(text: str, style: str = "", error: bool = False) -> None:
@@ -55,10 +51,8 @@ def show_result(result: Stored, unit: Unit) -> None:
         if len(result.designs) > _MOST_ROWS:
             say(f"{len(result.designs) - _MOST_ROWS:,} more designs are in ranking.csv.")
         if result.designs[0].feasible:
-            say(
-                f"Best: {wording.clipped(wording.design_text(result.designs[0].design, 6), 1000)}",
-                "bold",
-            )
+            best = wording.design_text(result.designs[0].design, 6)
+            say(f"Best: {wording.clipped(best, 1000)}", "bold")
         for sentence in wording.verdict(result, unit):
             say(sentence)
         for caution in wording.cautions(result):
@@ -72,6 +66,27 @@ def show_result(result: Stored, unit: Unit) -> None:
         for skipped in result.skipped:
             say(f"{skipped.name} does not apply: {skipped.reason}.")
         say(result.recommendation, "bold")
+
+
+def show_inspection(found: Inspection) -> None:
+    say(found.title, "bold")
+    say(f"Values at the design “{found.design_name}”, over draws and elements:")
+    rows = []
+    for value in found.values:
+        shape = str(list(value.shape)) if value.shape else "one"
+        quantiles = map(wording.figure, value.quantiles) if value.quantiles else [""] * 3
+        rows.append([value.name, value.role, shape, *quantiles])
+    show_rows(Rows(["Name", "Role", "Shape", "5%", "Median", "95%"], rows, (3, 4, 5)))
+    say(f"One experiment takes {found.readings:,} reading{'s' * (found.readings != 1)}.")
+    if found.data_rows:
+        say(f"The parameters are shown given {found.data_rows:,} rows of data.")
+    if found.seconds_per_run:
+        say(f"One model run takes {wording.figure(1000 * found.seconds_per_run, 2)} ms.")
+    if found.likelihood_checked:
+        say("The likelihood's log_prob agrees with its simulate.")
+    for name, breaks in list(found.infeasible.items())[:20]:
+        say(f"Warning: the candidate {name} is infeasible: {'; '.join(breaks)}.", "yellow")
+    say("The scenario is valid.", "green")
 
 
 @contextmanager
@@ -97,12 +112,8 @@ def progress_bars() -> Iterator[Callable[[Progress], None]]:
         if now.total is None:
             console.print(plain(now.stage), soft_wrap=True)
         else:
-            bars.update(
-                task,
-                description=now.stage,
-                completed=min(now.done, now.total - 1e-6),
-                total=now.total,
-            )
+            done = min(now.done, now.total - 1e-6)  # a finished bar would stop its clock
+            bars.update(task, description=now.stage, completed=done, total=now.total)
 
     with bars if console.is_terminal else nullcontext():
         yield update

@@ -21,6 +21,7 @@ def allocate(budget: float, linear: Sequence[bool], rule: Rule = "smooth") -> tu
         raise InputError(f"unknown rule '{rule}'{suggestion(str(rule), _OUTER_POWER)}", "rule")
     if not 2 <= budget < math.inf:
         raise InputError("must be at least 2", "budget")
-    each = max(round(budget ** (1 / (_OUTER_POWER[rule] + sum(not own for own in linear)))), 1)
-    inner = [1 if own else each for own in linear]
+    power = _OUTER_POWER[rule] + sum(not is_linear for is_linear in linear)
+    each = max(round(budget ** (1 / power)), 1)
+    inner = [1 if is_linear else each for is_linear in linear]
     return (max(int(budget // math.prod(inner)), 2), *inner)

@@ -22,7 +22,7 @@ class Level:
     """One expectation of a nest. Every array has one leading axis of draws.
 
     `sample(rng, count, *outer)` draws this level's variable, given those of the levels above.
-    `value(*outer, own, inner_mean)` is what is averaged; the last level has no `inner_mean`.
+    `value(*outer, drawn, inner_mean)` is what is averaged; the last level has no `inner_mean`.
     Set `linear` if `value` is linear in `inner_mean`: the two expectations then collapse to one.
     """
 
@@ -52,10 +52,8 @@ class _Nest:
         """`count` terms of a level, and the same terms from inner samples half as large."""
         depth = len(outer)
         level = self.levels[depth]
-        variables = [
-            *outer,
-            self._checked(level.sample(self.generator, count, *outer), count, depth, "sample"),
-        ]
+        drawn = level.sample(self.generator, count, *outer)
+        variables = [*outer, self._checked(drawn, count, depth, "sample")]
 
         def value(*inner_mean: Array) -> Array:
             return self._checked(level.value(*variables, *inner_mean), count, depth, "value")
@@ -63,17 +61,14 @@ class _Nest:
         if not inner_sizes:
             return (plain := value()), plain
         size = inner_sizes[0]
-        counts = [own for own in (size // 2, size - size // 2) if own]
-        sums, rough = zip(
-            *(self._sums(variables, own, inner_sizes[1:]) for own in counts), strict=True
-        )
+        counts = [half for half in (size // 2, size - size // 2) if half]
+        by_half = [self._sums(variables, half, inner_sizes[1:]) for half in counts]
+        sums, rough = zip(*by_half, strict=True)
 
         def estimate(halves: slice) -> Array:
-            return value(
-                np.sum(sums, axis=0) / size
-                if halves == slice(2)
-                else rough[halves][0] / counts[halves][0]
-            )
+            if halves == slice(2):
+                return value(np.sum(sums, axis=0) / size)
+            return value(rough[halves][0] / counts[halves][0])
 
         fine = estimate(slice(2))
         return fine, value(rough[0]) if size == 1 else fine - multilevel.antithetic(estimate, 2)
@@ -88,10 +83,9 @@ class _Nest:
             for some in spans(each, _BATCH):
                 length = some.stop - some.start
                 outer = [np.repeat(variable[rows], length, axis=0) for variable in variables]
-                terms = self.values(outer, count * length, inner_sizes)
-                totals = totals + np.array(
-                    [own.reshape(count, length, *own.shape[1:]).sum(axis=1) for own in terms]
-                )
+                kinds = self.values(outer, count * length, inner_sizes)
+                by_draw = (terms.reshape(count, length, *terms.shape[1:]) for terms in kinds)
+                totals = totals + np.array([terms.sum(axis=1) for terms in by_draw])
             parts.append(totals)
         fine, rough = np.concatenate(parts, axis=1)
         return fine, rough
@@ -144,9 +138,8 @@ def expectation(
         raise InputError(
             "give a positive size for each level, and at least 2 for the first", "sizes"
         )
-    if method not in ("nested", "multilevel", "randomised") or (
-        method != "nested" and len(levels) != 2
-    ):
+    methods = ("nested", "multilevel", "randomised") if len(levels) == 2 else ("nested",)
+    if method not in methods:
         raise InputError(
             "expected 'nested' or, for two levels, 'multilevel' or 'randomised'", "method"
         )
@@ -155,7 +148,7 @@ def expectation(
         if method != "nested" and not linear[0]:
             return _multilevel(nest, math.prod(sizes), method == "randomised")
         means, variances = nest.moments(sizes[0], sizes[1:])
-    halved = all(own or size > 1 for own, size in zip(linear, sizes[1:], strict=True))
+    halved = all(is_linear or size > 1 for is_linear, size in zip(linear, sizes[1:], strict=True))
     bias = -float(means[1]) if halved and np.isfinite(means[1]) else None
     return NestedEstimate(
         float(means[0]), math.sqrt(variances[0] / sizes[0]), bias, sizes, math.prod(sizes)
@@ -171,21 +164,12 @@ def _multilevel(nest: _Nest, budget: int, randomised: bool) -> NestedEstimate:
         else multilevel.truncated_counts(n_outer, deepest)
     )
     means, variances = nest.moments(n_outer, [_FIRST_INNER])
-    value, variance, evaluations, size = (
-        means[0],
-        variances[0] / n_outer,
-        n_outer * _FIRST_INNER,
-        _FIRST_INNER,
-    )
+    value, variance = means[0], variances[0] / n_outer
+    size, evaluations = _FIRST_INNER, n_outer * _FIRST_INNER
     for count, weight in counts:
         means, variances = nest.moments(count, [size := 2 * size])
         value += weight * count * means[1]
         variance += weight**2 * count * (variances[1] + randomised * means[1] ** 2)
         evaluations += count * size
-    return NestedEstimate(
-        float(value),
-        math.sqrt(variance),
-        0.0 if randomised else -float(means[1]),
-        (n_outer, size),
-        evaluations,
-    )
+    bias = 0.0 if randomised else -float(means[1])
+    return NestedEstimate(float(value), math.sqrt(variance), bias, (n_outer, size), evaluations)

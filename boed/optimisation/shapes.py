@@ -29,20 +29,18 @@ class Shapes:
 
     def expand(self, small: Array) -> Array:
         """From the small unit cube to the design's."""
-        parts = []
-        for variable, own in zip(
-            self.space.variables, np.split(small, np.cumsum(self.counts)[:-1]), strict=True
-        ):
+        parts, by_variable = [], np.split(small, np.cumsum(self.counts)[:-1])
+        for variable, values in zip(self.space.variables, by_variable, strict=True):
             size = variable.low.size
             if self.whole or size <= self.knots:
-                parts.append(own)
+                parts.append(values)
             elif size == max(variable.shape):
-                knots = own if variable.total is not None else np.sort(own)
-                parts.append(np.interp(np.linspace(0, 1, size), np.linspace(0, 1, len(own)), knots))
+                knots = values if variable.total is not None else np.sort(values)
+                places = np.linspace(0, 1, len(knots))
+                parts.append(np.interp(np.linspace(0, 1, size), places, knots))
             else:
-                pattern = sampling.normals(
-                    Seed(0), variable.shape[-1], size // variable.shape[-1]
-                ).T
-                centre, spread = own.reshape(2, -1)
+                width = variable.shape[-1]
+                pattern = sampling.normals(Seed(0), width, size // width).T
+                centre, spread = values.reshape(2, -1)
                 parts.append(np.clip(centre + spread**2 * pattern, 0, 1).ravel())
         return np.concatenate(parts)

@@ -21,10 +21,8 @@ class Space:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.variables = problem, list(problem.variables.values())
         ends = np.cumsum([0, *(v.low.size for v in self.variables)])
-        self.spans = {
-            v.name: slice(int(a), int(b))
-            for v, a, b in zip(self.variables, ends, ends[1:], strict=False)
-        }
+        spans = itertools.starmap(slice, itertools.pairwise(ends.tolist()))
+        self.spans = dict(zip(problem.variables, spans, strict=True))
         self.size = int(ends[-1])
         self.owner = [v for v in self.variables for _ in range(v.low.size)]
         self.labels = [v.label(element) for v in self.variables for element in np.ndindex(v.shape)]
@@ -50,9 +48,8 @@ class Space:
         """Within bounds, but not yet feasible."""
         scaled = self._start + unit * self._span
         point = np.where(self.log, np.exp(np.where(self.log, scaled, 0)), scaled)
-        return np.where(
-            unit <= 0, self.low, np.where(unit >= 1, self.high, np.clip(point, self.low, self.high))
-        )
+        inside = np.clip(point, self.low, self.high)
+        return np.where(unit <= 0, self.low, np.where(unit >= 1, self.high, inside))
 
     def _parts(self, point: Array) -> Iterator[tuple[Variable, Array]]:
         return ((v, point[self.spans[v.name]].reshape(v.shape)) for v in self.variables)
@@ -82,7 +79,7 @@ class Space:
 
     def conformed(self, point: Point, pinned: Array) -> Point:
         parts = zip(self._parts(point), self._parts(pinned), strict=True)
-        return np.concatenate([np.ravel(conform(v, value, own)) for (v, value), (_, own) in parts])
+        return np.concatenate([np.ravel(conform(v, value, pin)) for (v, value), (_, pin) in parts])
 
     def feasible(
         self, point: Point, pinned: Array | None = None, repair: bool = True
@@ -90,9 +87,8 @@ class Space:
         """A feasible point near this one, or None. `repair` allows the dearer search for one."""
         pinned = np.zeros(self.size, bool) if pinned is None else pinned
         point = self.conformed(point, pinned)
-        for move in (
-            (self._projected, self._stepped, self._projected, self._kicked) if repair else ()
-        ):
+        moves = (self._projected, self._stepped, self._projected, self._kicked) if repair else ()
+        for move in moves:
             if self.is_feasible(point):
                 return point
             point = move(point, pinned)
@@ -101,12 +97,8 @@ class Space:
     def margins(self, point: Point) -> list[Margin]:
         """The constraints, with the variables' gaps and totals among them."""
         design = self.design(point)
-        own = [
-            margin
-            for variable in self.variables
-            for margin in variable.margins(design[variable.name])
-        ]
-        return own + self.problem.margins(design)
+        structural = [margin for v in self.variables for margin in v.margins(design[v.name])]
+        return structural + self.problem.margins(design)
 
     def violation(self, point: Point) -> float:
         return sum(margin.violation for margin in self.margins(point))
@@ -116,38 +108,34 @@ class Space:
         moving = self.real & ~pinned
         if not moving.any():
             return point
-        unit, equal = (
-            self.unit(point),
-            np.concatenate([np.full(m.values.size, m.equal) for m in self.margins(point)]),
-        )
+        unit = self.unit(point)
+        equal = np.concatenate([np.full(m.values.size, m.equal) for m in self.margins(point)])
 
-        def placed(own: Array) -> Point:
+        def placed(x: Array) -> Point:
             moved = unit.copy()
-            moved[moving] = own
+            moved[moving] = x
             return np.where(moving, self.from_unit(moved), point)
 
-        def raw(own: Array) -> Array:
-            return np.concatenate([margin.values for margin in self.margins(placed(own))])
+        def margins(x: Array) -> Array:
+            return np.concatenate([margin.values for margin in self.margins(placed(x))])
 
         start = unit[moving]
         inside = np.clip(start, 1e-3, 1 - 1e-3)
-        scale = np.linalg.norm(
-            np.atleast_2d(optimize.approx_fprime(inside, raw, 1e-6)).reshape(len(equal), -1), axis=1
-        )
+        slopes = optimize.approx_fprime(inside, margins, 1e-6).reshape(len(equal), -1)
+        scale = np.linalg.norm(slopes, axis=1)
+
+        def scaled(x: Array, rows: Array, inset: float) -> Array:
+            return margins(x)[rows] / scale[rows] - inset
+
         # Aiming just inside keeps the result feasible after rounding.
+        kinds = ("eq", equal & (scale > 0), 0), ("ineq", ~equal & (scale > 0), 1e-8)
         constraints = [
-            {
-                "type": kind,
-                "fun": lambda own, rows=rows, inset=inset: raw(own)[rows] / scale[rows] - inset,
-            }
-            for kind, rows, inset in (
-                ("eq", equal & (scale > 0), 0),
-                ("ineq", ~equal & (scale > 0), 1e-8),
-            )
+            {"type": kind, "fun": scaled, "args": (rows, inset)}
+            for kind, rows, inset in kinds
             if rows.any()
         ]
         found = optimize.minimize(
-            lambda own: (np.square(own - start).sum() / 2, own - start),
+            lambda x: (np.square(x - start).sum() / 2, x - start),
             inside,
             jac=True,
             method="SLSQP",
@@ -164,40 +152,37 @@ class Space:
         for turn in range(40):
             best = None
             for k in np.roll(movable, -16 * turn)[:16]:
-                count = round((self.high[k] - self.low[k]) / self.step[k])
-                strides = (
-                    np.arange(1, count + 1)
-                    if self.choice[k] and count < 32
-                    else 2 ** np.arange(count.bit_length())
-                )
-                for stride in np.ravel([strides, -strides], order="F"):
-                    moved, held = point.copy(), pinned.copy()
-                    moved[k], held[k] = point[k] + stride * self.step[k], True
-                    if (
-                        self.low[k] - self.step[k] / 2
-                        <= moved[k]
-                        <= self.high[k] + self.step[k] / 2
-                    ):
-                        moved = self.conformed(moved, held)
-                        if (violation := self.violation(moved)) < worst:
-                            best, worst = moved, violation
-                        if not worst:
-                            return moved
+                for moved in self._steps_from(point, pinned, k):
+                    if (violation := self.violation(moved)) < worst:
+                        best, worst = moved, violation
+                    if not worst:
+                        return moved
             if best is None and 16 * (turn + 1) >= len(movable):
                 break
             point = point if best is None else best
         return point
 
+    def _steps_from(self, point: Point, pinned: Array, k: int) -> Iterator[Point]:
+        """Value `k` moved up and down: to each of a few choices, or else by doubling strides."""
+        low, high, step = self.low[k], self.high[k], self.step[k]
+        count = round((high - low) / step)
+        few = self.choice[k] and count < 32
+        strides = np.arange(1, count + 1) if few else 2 ** np.arange(count.bit_length())
+        for stride in np.ravel([strides, -strides], order="F"):
+            moved, held = point.copy(), pinned.copy()
+            moved[k], held[k] = point[k] + stride * step, True
+            if low - step / 2 <= moved[k] <= high + step / 2:
+                yield self.conformed(moved, held)
+
     def _kicked(self, point: Point, pinned: Array) -> Point:
         """An equality in whole numbers may need one value to step away for others to meet it."""
         movable = np.flatnonzero(self.free & ~self.real & ~pinned)
-        if not 2 <= len(movable) <= 8 or not any(
-            m.equal and m.violation for m in self.problem.margins(self.design(point))
-        ):
+        if not 2 <= len(movable) <= 8:
             return point
-        for distance, sign, k in itertools.islice(
-            itertools.product(range(1, 9), (1, -1), movable), 24
-        ):
+        if not any(m.equal and m.violation for m in self.problem.margins(self.design(point))):
+            return point
+        kicks = itertools.product(range(1, 9), (1, -1), movable)
+        for distance, sign, k in itertools.islice(kicks, 24):
             alone = np.arange(self.size) == k
             kicked = self.conformed(point + sign * distance * self.step * alone, pinned | alone)
             if self.is_feasible(kicked := self._stepped(kicked, pinned | alone)):
@@ -213,9 +198,8 @@ class Space:
             (found if self.is_feasible(point) else missed).append(point)
             if len(found) == wanted:
                 return found
-        for point in sorted(missed, key=self.violation)[
-            : max(wanted - len(found), 24 * (not found))
-        ]:
+        attempts = max(wanted - len(found), 0 if found else 24)
+        for point in sorted(missed, key=self.violation)[:attempts]:
             if (repaired := self.feasible(point)) is not None:
                 found.append(repaired)
         return found
@@ -244,21 +228,16 @@ class Space:
         return [point for point in (self._on_grid(p) for p in points) if self.is_feasible(point)]
 
     def _on_grid(self, point: Point) -> Point:
-        return (
-            np.concatenate([np.ravel(snapped(*part)) for part in self._parts(point)])
-            if (self.step % 1).any()
-            else point
-        )
+        if not (self.step % 1).any():
+            return point
+        return np.concatenate([np.ravel(snapped(*part)) for part in self._parts(point)])
 
     def tidy(self, point: Point) -> Point:
         """Without digits that no experimenter could set, if that stays feasible."""
         size = np.where(self.log, point, self.high - self.low)
         digits = 4 - np.ceil(np.log10(np.where(self.real, size, 1)) - 0.5).astype(int)
-        rounded = np.where(
-            self.real,
-            [round(x, int(n)) for x, n in zip(point.tolist(), digits, strict=True)],
-            point,
-        )
+        short = [round(x, int(n)) for x, n in zip(point.tolist(), digits, strict=True)]
+        rounded = np.where(self.real, short, point)
         if self.is_feasible(rounded):
             return rounded
         spaced = np.array([float(f"{x:.12g}") for x in self.conformed(rounded, ~self.free)])
@@ -283,14 +262,10 @@ def _values(variable: Variable) -> Iterator[Array | None]:
             least = max(least, start[-1] + gap)
         if variable.total is not None:
             left = variable.total - sum(start)
-            least, most = (
-                max(least, left - high[k + 1 :].sum()),
-                min(most, left - low[k + 1 :].sum()),
-            )
-        first, last = (
-            math.ceil((least - low[k]) / step - 1e-9),
-            math.floor((most - low[k]) / step + 1e-9),
-        )
+            least = max(least, left - high[k + 1 :].sum())
+            most = min(most, left - low[k + 1 :].sum())
+        first = math.ceil((least - low[k]) / step - 1e-9)
+        last = math.floor((most - low[k]) / step + 1e-9)
         if last - first + len(pending) > 100_000:
             break
         pending += [(*start, low[k] + step * n) for n in range(last, first - 1, -1)]

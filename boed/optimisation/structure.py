@@ -26,12 +26,10 @@ def conform(variable: Variable, value: Array, pinned: Array) -> Array:
     for _ in range(30):
         if variable.min_gap is not None:
             value = _spaced(variable, value)
-        value = (
-            snapped(variable, value)
-            if variable.total is None
-            else _summing(variable, value, pinned)
-        )
-        if variable.min_gap is None or variable.total is None or not variable.breaks(value):
+        if variable.total is None:
+            return snapped(variable, value)
+        value = _summing(variable, value, pinned)
+        if variable.min_gap is None or not variable.breaks(value):
             break
     return value
 
@@ -52,16 +50,14 @@ def _spaced(variable: Variable, value: Array) -> Array:
         gap = step * np.ceil(gap / step - 1e-9)
     offsets = gap * np.arange(value.shape[-1])
     least = np.maximum.accumulate(variable.low - offsets, axis=-1)
-    most = np.flip(
-        np.minimum.accumulate(np.flip(snapped(variable, variable.high) - offsets, -1), axis=-1), -1
-    )
+    ceilings = snapped(variable, variable.high) - offsets
+    most = np.minimum.accumulate(ceilings[..., ::-1], axis=-1)[..., ::-1]
     rows = (np.sort(value) - offsets).reshape(-1, value.shape[-1])
     level = np.array([isotonic_regression(row).x for row in rows]).reshape(value.shape)
     value = snapped(variable, np.clip(level, least, most) + offsets)
     if step:  # rounding may have closed a gap
-        value = snapped(
-            variable, np.maximum.accumulate(value - offsets, axis=-1) + offsets, np.ceil
-        )
+        reopened = np.maximum.accumulate(value - offsets, axis=-1) + offsets
+        value = snapped(variable, reopened, np.ceil)
     return value
 
 

@@ -105,7 +105,8 @@ def _convergence(group: list[Series]) -> Figure:
             axes.plot(series.budgets, series.errors, label=label, **look)
         else:
             label += f" (slope {series.slope:z.2f})"
-            axes.plot(series.budgets, series.errors, label=label, **look | {"lw": 0})
+            look["lw"] = 0
+            axes.plot(series.budgets, series.errors, label=label, **look)
             x = np.array(series.budgets)
             level = np.mean(np.log(series.errors) - series.expected * np.log(x))
             axes.plot(x, np.exp(level) * x**series.expected, color=COLOURS[number], lw=0.9)

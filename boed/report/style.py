@@ -84,7 +84,7 @@ def titled(name: str, unit: str = "") -> str:
     return text(name, 30) + (f" ({text(unit, 24)})" if unit else "")
 
 
-def _tick_label(value: float, position: int) -> str:
+def _tick_label(value: float, position: float) -> str:
     return figure(value, 3) if value < 1e5 else re.sub(r"e\+0?", "e", f"{value:.0e}")
 
 
