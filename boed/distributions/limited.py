@@ -1,5 +1,6 @@
 """Distributions cut off at limits: truncated (never seen beyond) and censored (seen as beyond)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +17,8 @@ from boed.distributions.base import (
     within,
 )
 from boed.formula.functions import common_shape
+
+_LEAST_LOG_CHANCE = -1e8
 
 
 def _log_difference(larger: Array, smaller: Array) -> Array:
@@ -122,13 +125,32 @@ class Censored(_Limited):
     def largest(self) -> Array | None:
         return None if (self.low > 0).any() else super().largest()  # values must start from 0
 
-    def _ends(self, x: Array) -> list[tuple[Array, Array]]:
+    def _ends(self, x: Array, probit: bool = False) -> list[tuple[Array, Array]]:
         """For each limit that some reading is at: which readings, and the log chance of that."""
-        at_low, at_high = x <= self.low, x >= self.high
-        ends = [(at_low, self.base.log_cdf(self.low))] if at_low.any() else []
-        if at_high.any():
-            ends.append((at_high, self.base.log_sf(self._just_under(self.high))))
-        return ends
+
+        def below(law: Censored) -> Array:
+            return law.base.log_cdf(law.low)
+
+        def above(law: Censored) -> Array:
+            return law.base.log_sf(law._just_under(law.high))
+
+        scale = _probit if probit else np.asarray
+        return [
+            (there, self._only(there, lambda law, tail=tail: scale(tail(law))))
+            for there, tail in ((x <= self.low, below), (x >= self.high, above))
+            if there.any()
+        ]
+
+    def _only(self, there: Array, compute: Callable[..., Array]) -> Array:
+        """Tail chances are dear, so where few readings need one, the rest are given 0."""
+        shape = np.broadcast_shapes(*(array.shape for array in self.arrays()))
+        if shape[-1] < 64 or there.shape[-2] > 1 or there.mean() > 0.3:
+            return compute(self)
+        result = np.zeros(shape := np.broadcast_shapes(shape, there.shape))
+        *own, outer = np.nonzero(np.broadcast_to(there[..., 0, :], (*shape[:-2], shape[-1])))
+        places = (*own, np.arange(shape[-2])[:, None], outer)
+        result[places] = compute(self.map(lambda array: np.broadcast_to(array, shape)[places]))
+        return result
 
     def _inside(self, x: Array) -> Array:
         return (x > self.low) & (x < self.high)
@@ -154,17 +176,19 @@ class Censored(_Limited):
 
     def coordinates(self, x: Array) -> list[Array] | None:
         own = self.base.coordinates(x)
-        return own and [*own, *(_probit(log_chance) for _, log_chance in self._ends(x))]
+        return own and [*own, *(probit for _, probit in self._ends(x, probit=True))]
 
     def scores(self, x: Array) -> list[Score]:
         inside = self._inside(x)
         scores = [Score(*(np.where(inside, part, 0) for part in s)) for s in self.base.scores(x)]
-        for there, log_chance in self._ends(x):
-            probit = _probit(log_chance)
-            hazard = there * np.exp(-(probit**2) / 2 - LOG_ROOT_TWO_PI - special.log_ndtr(probit))
+        for (there, log_chance), (_, probit) in zip(
+            self._ends(x), self._ends(x, True), strict=True
+        ):
+            log_chance = np.maximum(log_chance, _LEAST_LOG_CHANCE)
+            hazard = there * np.exp(-(probit**2) / 2 - LOG_ROOT_TWO_PI - log_chance)
             scores.append(Score(hazard, np.clip(hazard * (hazard + probit), 0, 1)))
         return scores
 
 
 def _probit(log_chance: Array) -> Array:
-    return special.ndtri_exp(np.clip(log_chance, -1e10, -1e-20))
+    return special.ndtri_exp(np.clip(log_chance, _LEAST_LOG_CHANCE, -1e-20))

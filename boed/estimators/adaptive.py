@@ -31,8 +31,9 @@ def terms(
     size: Size,
     seed: Seed,
     engine: Callable[[Integrand, Outer, int, Seed], Evidence] = adaptive_evidence,
+    widen: bool = True,
 ) -> Terms:
-    outer, targets = experiment.outer(seed.spawn("outer"), size.n_outer), experiment.targets
+    outer, targets = experiment.outer(seed.spawn("outer"), size.n_outer, widen), experiment.targets
 
     def evidence(outcome: bool, goal: bool) -> Evidence:
         integrand = Integrand(experiment, outcome, goal)

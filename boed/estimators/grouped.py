@@ -26,6 +26,8 @@ from boed.evidence.plates import Plates, find_plates
 from boed.evidence.proposals import FIRST_DRAWS, GROWTH
 from boed.sampling import Seed
 
+_MANY_COORDINATES = 20
+
 
 def _plates(experiment: Experiment, goal: bool) -> Plates | None:
     """Found once for a design, and not counted as a replicate's work."""
@@ -36,6 +38,11 @@ def _plates(experiment: Experiment, goal: bool) -> Plates | None:
         return find_plates(Integrand(finely_solved, outcome=True, goal=goal))
 
     return remembered(key, 0, Meter(), find)
+
+
+def _hierarchical(experiment: Experiment) -> bool:
+    plates = _plates(experiment, goal=False)
+    return bool(plates and len(plates.shared))
 
 
 def obstacle(experiment: Experiment) -> str | None:
@@ -70,16 +77,31 @@ def _evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) ->
 
 
 def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
-    return adaptive.terms(experiment, size, seed, _evidence)
+    # Among many groups some are outliers anyway, so oversampling the tails only wastes outcomes.
+    return adaptive.terms(experiment, size, seed, _evidence, widen=not _hierarchical(experiment))
+
+
+def supersedes_others(experiment: Experiment) -> bool:
+    """With many groups under an ODE, fitting them all at once takes more solves, and fails."""
+    many = experiment.solving and experiment.model.dimension >= _MANY_COORDINATES
+    return bool(many and not obstacle(experiment) and _hierarchical(experiment))
+
+
+def _overhead(experiment: Experiment, size: Size) -> float:
+    if not _hierarchical(experiment):
+        return adaptive.ADAPTIVE.overhead(experiment, size)
+    return 1.5e9 if experiment.solving else 5e7
+
+
+def _first(experiment: Experiment) -> Size:
+    """A hierarchy's rare hard outcomes would swamp a pilot that could not promote them."""
+    return Size(32, FIRST_DRAWS * GROWTH ** (2 * _hierarchical(experiment)))
 
 
 def _runs(experiment: Experiment, size: Size) -> float:
-    plates = _plates(experiment, goal=False)
-    return (
-        (2000 if plates and len(plates.shared) else 100)
-        * size.n_outer
-        * 2 ** adaptive.top_level(size)
-    )
+    level = adaptive.top_level(size)
+    each = 3200 * 1.3**level if _hierarchical(experiment) else 100 * 2**level
+    return (2 - experiment.targets.everything) * each * size.n_outer
 
 
 GROUPED: Estimator = dataclasses.replace(
@@ -89,6 +111,7 @@ GROUPED: Estimator = dataclasses.replace(
     summary="importance sampling for each group of readings",
     obstacle=obstacle,
     runs=_runs,
-    first=lambda experiment: Size(32, FIRST_DRAWS),
+    overhead=_overhead,
+    first=_first,
     most_inner=FIRST_DRAWS * GROWTH**4,
 )

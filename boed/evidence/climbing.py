@@ -41,11 +41,6 @@ class Peaks:
         precision = vectors * values.clip(least, most)[:, None] @ vectors.swapaxes(1, 2)
         return Peaks(self.centre, precision, self.height)
 
-    def or_higher(self, other: "Peaks") -> "Peaks":
-        higher = other.height > self.height
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Peaks(*(np.where(higher, theirs.T, mine.T).T for mine, theirs in pairs))
-
 
 @dataclass(frozen=True, eq=False)
 class _Stride:

@@ -5,6 +5,7 @@ is an unbiased weight for the shared draw, so the usual bounds hold. The shared 
 to Laplace's approximation of that product, and like every fit it sees the outcome alone.
 """
 
+import dataclasses
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from boed.evidence.integrand import Integrand, Points
 from boed.evidence.ladder import Evidence, Rung, climb_ladder
 from boed.evidence.mixture import Mixture
 from boed.evidence.plates import Plates
-from boed.evidence.proposals import Effort, Fitter, Weighted
+from boed.evidence.proposals import FIRST_DRAWS, Effort, Fitter, Weighted
 from boed.evidence.regression import regressed
-from boed.evidence.shared import OUTCOME, Shared
+from boed.evidence.shared import MIXTURE_LEVEL, OUTCOME, Shared
 from boed.evidence.targets import Given
 from boed.sampling import Seed
 
@@ -26,11 +27,17 @@ _FIRST_PRECISION = 50.0  # the most that secants are trusted with
 _SETTLED = 1.5  # sds by which a fit may still be moving
 _MOST_ROUNDS = 10
 _TRIAL_DRAWS = 128
-_SCREENED = 6  # draws weighed roughly, for each that is weighed exactly
+_GUARD, _WIDER = 0.12, 0.15  # a wider copy of each fit: its share, and of the information
+_SCREENED = 5  # draws weighed roughly, for each that is weighed exactly
 _LEAST_CHANCE = 0.01
 
 
 class _SharedEffort(Effort):
+    @property
+    def draws(self) -> int:
+        """A proposal with several modes for each group is so dear that the count starts again."""
+        return FIRST_DRAWS * 3 ** (self.level - 2 * (self.level >= MIXTURE_LEVEL))
+
     @property
     def freedom(self) -> float:
         return 6.0  # a spread's posterior is skewed, and the others' widths change with it
@@ -42,7 +49,7 @@ def shared_evidence(
     hierarchy = _Hierarchy(integrand, plates, outer, seed.generator())
 
     def attempt(level: int, active: Array) -> Rung:
-        parts = spans(len(active), _OUTCOMES_AT_ONCE // 4**level)
+        parts = spans(len(active), _OUTCOMES_AT_ONCE // 2**level)
         return Rung(*np.concatenate([hierarchy.rung(level, active[p]) for p in parts], axis=1))
 
     return climb_ladder(attempt, outer.log_weight, top_level, hierarchy.generator)
@@ -69,13 +76,17 @@ class _Hierarchy:
         self._settle(places.ravel(), level)
         effort = _SharedEffort(level, shared.dimension)
         fitter = Fitter(shared, chosen(self.given, outcomes), len(outcomes), effort, self.generator)
-        mixture = Mixture.at(self.fit.some(places.ravel()), self.state[places])
-        for _ in range(1 + level):
-            trial = fitter.weigh(fitter.defended(mixture), _TRIAL_DRAWS * (1 + level))
-            mixture = mixture.normalised().refitted(
-                trial.u, trial.log_weight, trial.log_parts[:, :-1]
-            )
-        mixture, own = fitter.defended(mixture), self.outer.draws.columns(outcomes)
+        fit = self.fit.some(places.ravel())
+        mixture = Mixture.at(fit, self.state[places]).normalised()
+        wider = dataclasses.replace(
+            fit, precision=_WIDER * fit.precision + (1 - _WIDER) * np.eye(shared.dimension)
+        )
+        guard = Mixture.at(wider, self.state[places]).normalised(_GUARD)
+        for _ in range(max(level, 1)):
+            trial = fitter.weigh(fitter.defended(mixture.joined(guard)), _TRIAL_DRAWS * (1 + level))
+            parts = trial.log_parts[:, : shared.n_states]
+            mixture = mixture.refitted(trial.u, trial.log_weight, parts)
+        mixture, own = fitter.defended(mixture.joined(guard)), self.outer.draws.columns(outcomes)
         rough = fitter.weigh(
             mixture, _SCREENED * effort.draws, Points(own.z[shared.free], own.state)
         )
@@ -86,28 +97,31 @@ class _Hierarchy:
     def _settle(self, places: Array, level: int) -> None:
         """Improve these fits until they stop moving."""
         if not level:
-            given, count = self._reanchored(places, widely=False), len(places)
-            peaks = Climber(self.shared, given).climb(
-                self.fit.centre[places], self.state[places], np.arange(count), 4
-            )
-            self.fit.put(places, peaks.within(1, _FIRST_PRECISION))
+            self._start(places)
         for turn in range(_MOST_ROUNDS):
-            given, before = (
-                self._reanchored(places, bool(level and not turn)),
-                self.fit.some(places),
-            )
+            given = self._reanchored(places, 4 * max(level, 1) * (not turn))
+            before = self.fit.some(places)
             after = regressed(self.shared, given, before, self.state[places], self.generator)
             self.fit.put(places, after)
             shift = after.centre - before.centre
             travelled = np.einsum("ni,nij,nj->n", shift, after.precision, shift)
-            if turn and not (places := places[travelled > _SETTLED**2]).size:
+            if (turn or level) and not (places := places[travelled > _SETTLED**2]).size:
                 return
 
-    def _reanchored(self, places: Array, widely: bool) -> Given:
+    def _start(self, places: Array) -> None:
+        """Secants cross the long way from the prior in fewer draws than regression."""
+        given = self._reanchored(places, 0)
+        peaks = Climber(self.shared, given).climb(
+            self.fit.centre[places], self.state[places], np.arange(len(places)), 4
+        )
+        self.fit.put(places, peaks.within(1, _FIRST_PRECISION))
+
+    def _reanchored(self, places: Array, starts: int) -> Given:
         """What is given for these fits, once the groups are anchored at their centres."""
         outcomes = self.outcome[places]
         here = Points(self.fit.centre[places].T[:, None], self.state[None, places])
-        for name, value in self.shared.reanchor(here, chosen(self.given, outcomes), widely).items():
+        found = self.shared.reanchor(here, chosen(self.given, outcomes), starts)
+        for name, value in found.items():
             if name not in self.given:
                 self.given[name] = np.zeros((*value.shape[:-1], len(self.outcome)), value.dtype)
             self.given[name][..., outcomes] = value
@@ -128,7 +142,9 @@ class _Hierarchy:
         batches = [(np.arange(len(chance)), np.zeros(len(chance), int), own)]
         batches += [
             (outcome[part], draw[part] + 1, None)
-            for part in spans(len(outcome), self.shared.batch // 4 ** (level // 3))
+            for part in spans(
+                len(outcome), self.shared.batch // (8 if level >= MIXTURE_LEVEL else 1)
+            )
         ]
         for outcome, draw, generating in batches:
             points = Points(rough.u[outcome, :, draw].T[:, None], rough.state[None, outcome, draw])

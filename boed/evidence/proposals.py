@@ -103,7 +103,7 @@ class Fitter:
         self.centre, self.root = integrand.reference(given)
 
     def fit(self) -> Mixture:
-        mixture = self.modes()
+        mixture = self._modes()
         rounds = self.effort.rounds
         for turn in range(rounds):
             trial = self.weigh(self.defended(mixture), self.effort.trial_draws)
@@ -180,7 +180,7 @@ class Fitter:
         precision = peaks.precision.reshape(count, each, dimension, dimension)
         return Mixture.of(peaks.centre.reshape(start.shape), precision, heights, state), heights
 
-    def modes(self) -> Mixture:
+    def _modes(self) -> Mixture:
         """A component at each distinct end of the climbs, the heaviest first."""
         start, state = self._starts()
         anchor = pull = None

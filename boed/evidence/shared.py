@@ -21,10 +21,11 @@ OUTCOME = "(outcome)"  # in `given`, each column's position among the outcomes
 
 _MOST_COLUMNS = 2**15
 _NUDGE = 0.05
+_SCATTER = 2.0  # of the widest further start, in prior sds
 _STEPS, _ANCHORING_STEPS = 8, 20
 _PAIRS = 4  # of mirrored draws for each group, at the first level
 _EXACT_LEVEL = 2  # from which the groups' proposals no longer rest on a stand-in
-_MIXTURE_LEVEL = 3  # from which they can have several modes
+MIXTURE_LEVEL = 3  # from which they can have several modes
 
 
 class Shared(Integrand):
@@ -50,14 +51,25 @@ class Shared(Integrand):
     def reference(self, given: Given) -> tuple[Array, Array]:
         return np.zeros((self.dimension, 1)), np.eye(self.dimension)
 
-    def reanchor(self, here: Points, given: Given, widely: bool) -> dict[str, Array]:
-        """Find each group's mode on the real model, at a row of points; give the stand-in's fit."""
+    def reanchor(self, here: Points, given: Given, starts: int) -> dict[str, Array]:
+        """Find each group's mode on the real model, at a row of points; give the stand-in's fit.
+
+        `starts` are tried besides the old anchor.
+        """
         count = here.u.shape[2]
         groups, _ = self._groups(self.exact, here, given, count)
-        peaks, places = self._climbed(groups, _ANCHORING_STEPS), self._places(groups)
-        if widely:
-            others = self._fitter(groups, 1).modes().centre[:, 0]
-            peaks = peaks.or_higher(self._climbed(groups, _STEPS, others))
+        places = self._places(groups)
+        carried, information = self.anchors.starts(groups, places)
+        scatter = np.linspace(0, _SCATTER, starts)[:, None, None]
+        others = scatter * self.generator.standard_normal((starts, *carried.shape))
+        tried = np.concatenate([carried, *others])
+        columns = np.arange(len(tried)) % len(carried)
+        climber = Climber(groups, groups.columns, smooth=True)
+        peaks = climber.climb(
+            tried, 0 * columns, columns, _ANCHORING_STEPS, information=information[columns]
+        )
+        best = np.fmax(peaks.height, -np.inf).reshape(1 + starts, -1).argmax(axis=0)
+        peaks = peaks.some(best * len(carried) + np.arange(len(carried)))
         self.anchors.drop(groups, places, peaks)
         modes, *_ = groups.joined(peaks.centre.T[:, None], groups.columns)
         fit = self.stand_in.fitted(modes, given) if self.stand_in else {}
@@ -88,13 +100,9 @@ class Shared(Integrand):
         """Of each slot's anchors."""
         return (groups.given[OUTCOME] * self.n_states + groups.shared.state)[0]
 
-    def _fitter(self, groups: Groups, level: int) -> Fitter:
-        effort = Effort(level, groups.dimension)
-        return Fitter(groups, groups.columns, groups.n_columns, effort, self.generator)
-
-    def _climbed(self, groups: Groups, steps: int, start: Array | None = None) -> Peaks:
-        carried, information = self.anchors.starts(groups, self._places(groups))
-        start, columns = carried if start is None else start, np.arange(groups.n_columns)
+    def _climbed(self, groups: Groups, steps: int) -> Peaks:
+        start, information = self.anchors.starts(groups, self._places(groups))
+        columns = np.arange(groups.n_columns)
         climber = Climber(groups, groups.columns, smooth=True)
         return climber.climb(start, 0 * columns, columns, steps, information=information)
 
@@ -119,8 +127,9 @@ class Shared(Integrand):
         """
         count = points.u.shape[2]
         groups, offset = self._groups(self.exact, points, given, count)
-        fitter = self._fitter(groups, int(level >= _MIXTURE_LEVEL))
-        if level >= _MIXTURE_LEVEL:
+        effort = Effort(min(level, 1), groups.dimension)
+        fitter = Fitter(groups, groups.columns, groups.n_columns, effort, self.generator)
+        if level >= MIXTURE_LEVEL:
             mixture = fitter.fit()
         else:
             whole = self.rough if level < _EXACT_LEVEL else self.exact

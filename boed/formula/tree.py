@@ -131,8 +131,9 @@ class Call(Expression):
         function = _BUILT_IN.get(self.function)
         if function is None:
             return values[f"{self.function}()"](arguments, tally)
-        if not function.takes_text:
-            arguments = [a if a.dtype.kind == "f" else self._number(a) for a in arguments]
+        for position, argument in enumerate(arguments):
+            if argument.dtype.kind != "f" and not function.takes_text:
+                arguments[position] = self._number(argument)
         if tally and function.elementwise:
             common_shape(*map(own_shape, arguments))
         if self.keywords:  # only ever the axis

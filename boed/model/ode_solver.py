@@ -15,7 +15,7 @@ from boed.model.ode_systems import Jump, Systems
 FAILED = "the solver failed: the solution blows up or a rate is not a number"
 
 _MOST_FAILURES = 8
-_CALL_COST = 22_000.0  # of Python's overhead in one evaluation of the rates
+_CALL_COST = 14_000.0  # of Python's overhead in one evaluation of the rates
 _EVALUATIONS = 300  # of the rates in a typical solve at the default tolerance, for planning work
 
 
@@ -70,7 +70,7 @@ class _Solver:
                 break
             shapes = grown
         size = sum(map(math.prod, shapes.values()))
-        self.rate_cost = each.cost + 3 * size  # of one evaluation, for one draw
+        self.rate_cost = 0.6 * each.cost + 2.5 * size  # of one evaluation, for one draw
         if tally:
             evaluations = _EVALUATIONS * (DEFAULT_TOLERANCE / self.tolerance) ** 0.15
             tally.solving = evaluations * self.rate_cost * (1 + len(self.jumps) / 2)

@@ -19,7 +19,8 @@ _MOST_STEPS = 20_000
 _MOST_EXPLICIT = 3_000  # evaluations between two doses
 _BATCH_STATES = 2**14  # larger systems leave the cache
 _WORTH_SORTING = 1024  # states, below which a batch costs little more than Python's overhead
-_HARDNESS_CLASSES = (120, 300, 700)  # in lifetimes of the fastest decay; the last class is stiff
+_OVERHEAD = 4000  # of a batch, as a number of states
+_EASY, _STIFF = 100, 700  # hardness is the run's length, in lifetimes of the fastest decay
 
 
 class Jump(NamedTuple):
@@ -72,14 +73,21 @@ class Systems:
 
         A batch takes the steps of its hardest member, so like goes with like.
         """
-        classes, order = np.zeros(self.count, int), np.arange(self.count)
+        hardness = np.zeros(self.count)
         if self.start.size >= _WORTH_SORTING:
-            hardness = self._fastest_rate() * self.times[-1]
-            classes, order = np.digitize(hardness, _HARDNESS_CLASSES), np.argsort(hardness)
-        for number in np.unique(classes):
-            members = order[classes[order] == number]
-            for part in spans(len(members), _BATCH_STATES // len(self.start)):
-                yield members[part], number == len(_HARDNESS_CLASSES)
+            hardness = np.nan_to_num(self._fastest_rate() * self.times[-1], nan=np.inf)
+        order = np.argsort(hardness)
+        stiff = order[(end := int((hardness < _STIFF).sum())) :]
+        most = max(_BATCH_STATES // len(self.start), 1)
+        yield from ((stiff[part], True) for part in spans(len(stiff), most))
+        steps = _EASY + hardness[order]
+        while end:
+            # Cut where the steps that the easier ones are spared outweigh one more batch.
+            states = np.arange(end) * len(self.start)
+            saving = states * (steps[end - 1] - steps[:end]) - _OVERHEAD * steps[:end]
+            cut = int(saving.argmax()) if saving.max() > 0 else 0
+            yield from ((order[cut:end][part], False) for part in spans(end - cut, most))
+            end = cut
 
     def _fastest_rate(self) -> Array:
         """Roughly the Jacobian's largest eigenvalue after the first dose, by power iteration."""
@@ -95,7 +103,8 @@ class Systems:
 
     def _state(self, packed: Array, name: str) -> Array:
         """One state in the model's layout, sharing memory."""
-        return packed[self.rows[name]].reshape(*self.shapes[name], 1, self.count, copy=False)
+        rows, shape = packed[self.rows[name]], self.shapes[name]
+        return rows.reshape(*shape, 1, -1, copy=False) if shape else rows
 
     def _jumped(self, packed: Array, time: float) -> Array:
         packed = packed.copy()

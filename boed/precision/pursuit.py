@@ -11,6 +11,7 @@ import math
 from boed.errors import InputError
 from boed.estimators import AUTO, AUTO_CHOICES, FALLBACK, GROUPED, named
 from boed.estimators.base import Estimator
+from boed.estimators.grouped import supersedes_others
 from boed.estimators.replicate import Replicate
 from boed.evidence.experiment import Experiment
 from boed.precision.forecast import Allowance, Forecast, final_replicates, forecast, merit
@@ -26,13 +27,16 @@ from boed.precision.requests import (
 )
 
 _HOPELESS = 1.0  # nats between the bounds
+_OUTCLASSED = 20.0  # nats between the bounds, and times another estimator's gap
 _MOST_PILOTS, _MOST_FINALS = 14, 8
 
 
 def contenders(experiment: Experiment, name: str) -> list[Estimator]:
     """For `auto` some may not apply; finding that out can take work, so it waits for their turn."""
+    if name == AUTO and not experiment.has_density:
+        return [FALLBACK]
     if name == AUTO:
-        return list(AUTO_CHOICES) if experiment.has_density else [FALLBACK]
+        return [GROUPED] if supersedes_others(experiment) else list(AUTO_CHOICES)
     if obstacle := named(name).obstacle(experiment):
         raise InputError(f"{name} does not apply here: {obstacle}", "estimator")
     return [named(name)]
@@ -86,7 +90,9 @@ class Pursuit:
         width = final.half_width(multiplicity) if final else math.inf
         if final and (more := top_up(experiment, final, self.stream, width, tolerance, allowance)):
             return more
-        usable = (seen for name, seen in self.seen.items() if name not in self.given_up)
+        usable = [seen for name, seen in self.seen.items() if name not in self.given_up]
+        narrowest = min((seen.gap for seen in usable), default=0)
+        usable = [seen for seen in usable if seen.gap <= max(_OUTCLASSED * narrowest, _OUTCLASSED)]
         forecasts = (
             forecast(experiment, own, tolerance, multiplicity, allowance) for own in usable
         )
