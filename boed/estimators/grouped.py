@@ -93,14 +93,9 @@ def _overhead(experiment: Experiment, size: Size) -> float:
     return 1.5e9 if experiment.solving else 5e7
 
 
-def _first(experiment: Experiment) -> Size:
-    """A hierarchy's rare hard outcomes would swamp a pilot that could not promote them."""
-    return Size(32, FIRST_DRAWS * GROWTH ** (2 * _hierarchical(experiment)))
-
-
 def _runs(experiment: Experiment, size: Size) -> float:
     level = adaptive.top_level(size)
-    each = 3200 * 1.3**level if _hierarchical(experiment) else 100 * 2**level
+    each = 4000 * 3**level if _hierarchical(experiment) else 100 * 2**level
     return (2 - experiment.targets.everything) * each * size.n_outer
 
 
@@ -112,6 +107,6 @@ GROUPED: Estimator = dataclasses.replace(
     obstacle=obstacle,
     runs=_runs,
     overhead=_overhead,
-    first=_first,
+    first=lambda experiment: Size(32, FIRST_DRAWS),
     most_inner=FIRST_DRAWS * GROWTH**4,
 )

@@ -31,6 +31,10 @@ class Anchors:
         self.shared = np.zeros((n_places, len(plates.shared)))
         self.tilt = np.zeros((*shape, width, len(plates.shared)))
 
+    def forget(self, places: Array) -> None:
+        for array in (self.u, self.slope, self.information, self.tilt):
+            array[places] = 0
+
     def starts(self, groups: Groups, places: Array) -> tuple[Array, Array]:
         """A start and a guess at the information, for each column; `places` is by slot."""
         moved = groups.shared.u[:, 0].T - self.shared[places]

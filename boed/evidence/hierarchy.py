@@ -5,18 +5,17 @@ is an unbiased weight for the shared draw, so the usual bounds hold. The shared 
 to Laplace's approximation of that product, and like every fit it sees the outcome alone.
 """
 
-import dataclasses
-
 import numpy as np
 
-from boed.arrays import Array, log_sum_exp, spans
+from boed.arrays import Array, log_sum_exp, product, spans
+from boed.evidence.bounds import Bounds
 from boed.evidence.climbing import Climber, Peaks
 from boed.evidence.experiment import Outer, chosen
 from boed.evidence.integrand import Integrand, Points
-from boed.evidence.ladder import Evidence, Rung, climb_ladder
+from boed.evidence.ladder import Evidence, Rung
 from boed.evidence.mixture import Mixture
 from boed.evidence.plates import Plates
-from boed.evidence.proposals import FIRST_DRAWS, Effort, Fitter, Weighted
+from boed.evidence.proposals import Effort, Fitter, Weighted
 from boed.evidence.regression import regressed
 from boed.evidence.shared import MIXTURE_LEVEL, OUTCOME, Shared
 from boed.evidence.targets import Given
@@ -26,8 +25,10 @@ _OUTCOMES_AT_ONCE = 128
 _FIRST_PRECISION = 50.0  # the most that secants are trusted with
 _SETTLED = 1.5  # sds by which a fit may still be moving
 _MOST_ROUNDS = 10
-_TRIAL_DRAWS = 128
-_GUARD, _WIDER = 0.12, 0.15  # a wider copy of each fit: its share, and of the information
+_FIRST_DRAWS, _TRIAL_DRAWS = 80, 160
+_SECOND_SHARE, _LAST_SHARE = 0.5, 5e-4
+_SIDES = np.array([[1], [-1]])
+_LEAST_RESCUE = 0.02
 _SCREENED = 5  # draws weighed roughly, for each that is weighed exactly
 _LEAST_CHANCE = 0.01
 
@@ -35,8 +36,8 @@ _LEAST_CHANCE = 0.01
 class _SharedEffort(Effort):
     @property
     def draws(self) -> int:
-        """A proposal with several modes for each group is so dear that the count starts again."""
-        return FIRST_DRAWS * 3 ** (self.level - 2 * (self.level >= MIXTURE_LEVEL))
+        """That are weighed exactly. Proposals with several modes are so dear that they get fewer."""
+        return _FIRST_DRAWS * 3 ** (self.level - 3 * (self.level >= MIXTURE_LEVEL))
 
     @property
     def freedom(self) -> float:
@@ -44,19 +45,39 @@ class _SharedEffort(Effort):
 
 
 def shared_evidence(
-    integrand: Integrand, plates: Plates, outer: Outer, top_level: int, seed: Seed
+    integrand: Integrand, plates: Plates, outer: Outer, level: int, seed: Seed
 ) -> Evidence:
-    hierarchy = _Hierarchy(integrand, plates, outer, seed.generator())
+    """Every outcome at this level, blended with a second try that rescues a failed fit.
 
-    def attempt(level: int, active: Array) -> Rung:
-        parts = spans(len(active), _OUTCOMES_AT_ONCE // 2**level)
-        return Rung(*np.concatenate([hierarchy.rung(level, active[p]) for p in parts], axis=1))
+    A fixed blend of unbiased estimates is unbiased, and so is one of their reciprocals, so both
+    bounds hold. Where the first try went well the second changes little. It is then made only
+    now and then, and the change divided by its chance.
+    """
+    hierarchy = _Hierarchy(integrand, plates, outer, generator := seed.generator())
+    first = hierarchy.attempt(np.arange(outer.draws.shape[1]), level, afresh=True)
+    ends = np.array([first.lower, first.upper])
+    chance = np.fmin(_LEAST_RESCUE + np.abs(first.upper - first.lower), 1)
+    if (again := np.flatnonzero(generator.random(len(chance)) < chance)).size:
+        blended = _blended(ends[:, again], hierarchy.attempt(again, level + 1), _SECOND_SHARE)
+        ends[:, again] = blended / chance[again] + product(1 - 1 / chance[again], ends[:, again])
+    # A last try has so small a share that leaving it out, which only widens the bounds, is cheap.
+    hopeless = np.flatnonzero((chance == 1) & ~(ends[1] - ends[0] < -np.log(_LAST_SHARE)))
+    outcomes = np.setdiff1d(np.arange(len(chance)), hopeless)
+    ends[:, outcomes] += _SIDES * np.log1p(-_LAST_SHARE)
+    if hopeless.size:
+        last = hierarchy.attempt(hopeless, level + 1, afresh=True, starts=32)
+        ends[:, hopeless] = _blended(ends[:, hopeless], last, _LAST_SHARE)
+    return Evidence(Bounds(*ends), first.mean_log_likelihood, first.luck, first.effective_size)
 
-    return climb_ladder(attempt, outer.log_weight, top_level, hierarchy.generator)
+
+def _blended(ends: Array, other: Rung, share: float) -> Array:
+    """The mean of the two lower estimates, and the harmonic mean of the upper ones, in logs."""
+    theirs = np.array([other.lower, other.upper])
+    return _SIDES * np.logaddexp(np.log1p(-share) + _SIDES * ends, np.log(share) + _SIDES * theirs)
 
 
 class _Hierarchy:
-    """Keeps a Gaussian fit for each state of each outcome, which later rungs go on from."""
+    """Keeps a Gaussian fit for each state of each outcome, which a second try goes on from."""
 
     def __init__(
         self, integrand: Integrand, plates: Plates, outer: Outer, generator: np.random.Generator
@@ -70,46 +91,55 @@ class _Hierarchy:
             np.zeros((count, dimension)), np.tile(np.eye(dimension), (count, 1, 1)), np.zeros(count)
         )
 
-    def rung(self, level: int, outcomes: Array) -> Rung:
-        shared = self.shared
-        places = outcomes[:, None] * shared.n_states + np.arange(shared.n_states)
-        self._settle(places.ravel(), level)
-        effort = _SharedEffort(level, shared.dimension)
+    def attempt(self, outcomes: Array, level: int, afresh: bool = False, starts: int = 0) -> Rung:
+        rungs = []
+        for part in spans(len(outcomes), _OUTCOMES_AT_ONCE // 2**level):
+            places = outcomes[part, None] * self.shared.n_states + np.arange(self.shared.n_states)
+            if afresh:
+                self._start(places.ravel())
+            self._settle(places.ravel(), starts or 4 + 8 * level)
+            rungs.append(self._rung(outcomes[part], places, level))
+        return Rung(*np.concatenate(rungs, axis=1))
+
+    def _rung(self, outcomes: Array, places: Array, level: int) -> Rung:
+        shared, effort = self.shared, _SharedEffort(level, self.shared.dimension)
         fitter = Fitter(shared, chosen(self.given, outcomes), len(outcomes), effort, self.generator)
-        fit = self.fit.some(places.ravel())
-        mixture = Mixture.at(fit, self.state[places]).normalised()
-        wider = dataclasses.replace(
-            fit, precision=_WIDER * fit.precision + (1 - _WIDER) * np.eye(shared.dimension)
-        )
-        guard = Mixture.at(wider, self.state[places]).normalised(_GUARD)
-        for _ in range(max(level, 1)):
-            trial = fitter.weigh(fitter.defended(mixture.joined(guard)), _TRIAL_DRAWS * (1 + level))
-            parts = trial.log_parts[:, : shared.n_states]
-            mixture = mixture.refitted(trial.u, trial.log_weight, parts)
-        mixture, own = fitter.defended(mixture.joined(guard)), self.outer.draws.columns(outcomes)
+        mixture, log_evidence = self._proposal(fitter, places)
+        own = self.outer.draws.columns(outcomes)
         rough = fitter.weigh(
             mixture, _SCREENED * effort.draws, Points(own.z[shared.free], own.state)
         )
-        typical = log_sum_exp(trial.log_weight, axis=1) - np.log(trial.log_weight.shape[1])
-        exact = self._reweighed(rough, typical, fitter.given, own.z[shared.exact.free], level)
+        exact = self._reweighed(rough, log_evidence, fitter.given, own.z[shared.exact.free], level)
         return Rung.of(*exact, fitter.favour(mixture, rough.u))
 
-    def _settle(self, places: Array, level: int) -> None:
-        """Improve these fits until they stop moving."""
-        if not level:
-            self._start(places)
+    def _proposal(self, fitter: Fitter, places: Array) -> tuple[Mixture, Array]:
+        """The fits, refitted to weighted draws, with wider copies; and a guess at the evidence."""
+        fit, level = self.fit.some(places.ravel()), fitter.effort.level
+        mixture = Mixture.at(fit, self.state[places]).normalised()
+        guard = Mixture.guard(fit, self.state[places])
+        for _ in range(1 + level):
+            trial = fitter.weigh(fitter.defended(mixture.joined(guard)), _TRIAL_DRAWS * (1 + level))
+            parts = trial.log_parts[:, : places.shape[1]]
+            mixture = mixture.refitted(trial.u, trial.log_weight, parts)
+        log_evidence = log_sum_exp(trial.log_weight, axis=1) - np.log(trial.log_weight.shape[1])
+        return fitter.defended(mixture.joined(guard)), log_evidence
+
+    def _settle(self, places: Array, starts: int) -> None:
+        """Improve these fits until they stop moving, trying further starts for the groups once."""
         for turn in range(_MOST_ROUNDS):
-            given = self._reanchored(places, 4 * max(level, 1) * (not turn))
+            given = self._reanchored(places, starts * (not turn))
             before = self.fit.some(places)
             after = regressed(self.shared, given, before, self.state[places], self.generator)
             self.fit.put(places, after)
             shift = after.centre - before.centre
             travelled = np.einsum("ni,nij,nj->n", shift, after.precision, shift)
-            if (turn or level) and not (places := places[travelled > _SETTLED**2]).size:
+            if turn and not (places := places[travelled > _SETTLED**2]).size:
                 return
 
     def _start(self, places: Array) -> None:
         """Secants cross the long way from the prior in fewer draws than regression."""
+        self.fit.centre[places] = 0
+        self.shared.anchors.forget(places)
         given = self._reanchored(places, 0)
         peaks = Climber(self.shared, given).climb(
             self.fit.centre[places], self.state[places], np.arange(len(places)), 4
@@ -128,14 +158,14 @@ class _Hierarchy:
         return chosen(self.given, outcomes)
 
     def _reweighed(
-        self, rough: Weighted, typical: Array, given: Given, own: Array, level: int
+        self, rough: Weighted, log_evidence: Array, given: Given, own: Array, level: int
     ) -> tuple[Array, Array]:
         """Unbiased log weights in place of the rough ones, and log-likelihoods.
 
         Only some draws are weighed again, the heavy ones more often, and each is divided by its
         chance (rejection control: Liu, Chen and Wong 1998). The generating draw always is.
         """
-        chance = np.exp(rough.log_weight - typical[:, None]) / _SCREENED
+        chance = np.exp(rough.log_weight - log_evidence[:, None]) / _SCREENED
         chance = np.fmax(np.fmin(chance, 1), _LEAST_CHANCE)
         log_weight, log_likelihood = np.full(chance.shape, -np.inf), np.zeros(chance.shape)
         outcome, draw = np.nonzero(self.generator.random(chance.shape)[:, 1:] < chance[:, 1:])

@@ -13,6 +13,8 @@ from boed.evidence.integrand import Points
 
 ANY_STATE = -1
 
+_GUARD_SHARE, _GUARD_INFORMATION = 0.15, 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
@@ -37,6 +39,13 @@ class Mixture:
         arrays = peaks.centre, peaks.precision, log_mass
         centre, precision, log_mass = (a.reshape(*state.shape, *a.shape[1:]) for a in arrays)
         return cls.of(centre, precision, log_mass, state)
+
+    @classmethod
+    def guard(cls, peaks: Peaks, state: Array) -> "Mixture":
+        """Wider copies of the peaks, to join to a fit whose tails may be too light."""
+        unit = np.eye(peaks.centre.shape[1])
+        precision = _GUARD_INFORMATION * (peaks.precision - unit) + unit
+        return cls.at(Peaks(peaks.centre, precision, peaks.height), state).normalised(_GUARD_SHARE)
 
     @cached_property
     def root(self) -> Array:

@@ -23,8 +23,8 @@ _MOST_COLUMNS = 2**15
 _NUDGE = 0.05
 _SCATTER = 2.0  # of the widest further start, in prior sds
 _STEPS, _ANCHORING_STEPS = 8, 20
-_PAIRS = 4  # of mirrored draws for each group, at the first level
-_EXACT_LEVEL = 2  # from which the groups' proposals no longer rest on a stand-in
+_PAIRS = 6  # of mirrored draws for each group, at the first level
+_EXACT_LEVEL = 1  # from which the groups' proposals no longer rest on a stand-in
 MIXTURE_LEVEL = 3  # from which they can have several modes
 
 
@@ -127,14 +127,15 @@ class Shared(Integrand):
         """
         count = points.u.shape[2]
         groups, offset = self._groups(self.exact, points, given, count)
-        effort = Effort(min(level, 1), groups.dimension)
+        effort = Effort(int(level >= MIXTURE_LEVEL), groups.dimension)
         fitter = Fitter(groups, groups.columns, groups.n_columns, effort, self.generator)
         if level >= MIXTURE_LEVEL:
             mixture = fitter.fit()
         else:
             whole = self.rough if level < _EXACT_LEVEL else self.exact
             peaks = self._climbed(self._groups(whole, points, given, count)[0], 2 * _STEPS)
-            mixture = fitter.defended(Mixture.at(peaks, np.zeros((groups.n_columns, 1), int)))
+            state = np.zeros((groups.n_columns, 1), int)
+            mixture = fitter.defended(Mixture.at(peaks, state).joined(Mixture.guard(peaks, state)))
         u, state = fitter.draw(mixture, _PAIRS + 2 * level)
         if own is not None:
             u[..., 0] = groups.split(own, self.generator).u[:, 0].T
