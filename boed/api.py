@@ -188,7 +188,7 @@ def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> In
         name, values = _one_design(problem, design)
         experiment = Experiment(setup, problem.read_design(values))
         for own in (experiment, *(s.pursuit.experiment for s in standings[:50] if s.pursuit)):
-            own.outer(Seed(0), 8 if setup.slow else 1024)
+            own.outer(Seed(0), 8 if setup.slow else min(8 * own.batch, 1024))
         if setup.slow and experiment.has_plugin_likelihood and experiment.has_density:
             check_likelihood(experiment, 100)
         return inspect(

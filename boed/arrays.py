@@ -45,10 +45,11 @@ def pick(array: Array, outer: Array | slice) -> Array:
     return array if array.shape[-1] == 1 else array[..., outer]
 
 
-def spans(count: int, most: int) -> Iterator[slice]:
-    """Cut `range(count)` into near-equal slices of at most `most`."""
+def spans(count: int, most: int, first: int = 0) -> Iterator[slice]:
+    """Cut `count` positions, from `first` on, into near-equal slices of at most `most`."""
     length = math.ceil(count / math.ceil(count / max(most, 1))) if count else 1
-    return (slice(start, min(start + length, count)) for start in range(0, count, length))
+    end = first + count
+    return (slice(start, min(start + length, end)) for start in range(first, end, length))
 
 
 def log_sum_exp(values: Array, axis: int = 0) -> Array:

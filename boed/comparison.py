@@ -102,7 +102,7 @@ class Comparer:
         results = self.runner.replicates(
             [Job(self.experiment, estimator, size, seed, most_runs / count) for seed in seeds], work
         )
-        finished = [result for result in results if result]
+        finished = [result for made in results for result in made]
         if len(finished) < count:
             return []
         return [

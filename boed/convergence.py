@@ -199,7 +199,7 @@ def _delay_discounting(runner: Runner, seed: Seed, largest: int) -> list[Series]
             for k in range(count)
         ]
         work = count * estimator.cost(experiment, size)
-        results = [result for result in runner.replicates(jobs, work) if result]
+        results = [result for made in runner.replicates(jobs, work) for result in made]
         if len(results) < count:
             raise RunError("the study was stopped before it finished")
         values = np.array(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boed.arrays import Array, log_sum_exp
+from boed.arrays import Array, log_sum_exp, shares
 from boed.sampling import Seed
 
 
@@ -35,18 +35,43 @@ def fit_gaussians(points: Array, weights: Array, most: int, seed: Seed) -> Gauss
     for count in range(2, most + 1):
         if effective < 5 * count * (points.shape[1] + 1) or misses == 2:
             break
-        centres = white[[generator.choice(len(points), p=weights)]]
-        while len(centres) < count:  # spread the starting centres, as k-means++ does
-            pull = weights * np.square(white - centres[:, None]).sum(axis=2).min(axis=0) + 1e-300
-            centres = np.vstack(
-                [centres, white[generator.choice(len(points), p=pull / pull.sum())]]
-            )
-        nearest = np.square(white - centres[:, None]).sum(axis=2).argmin(axis=0)
-        fit = _expectation_maximisation(
-            points, weights, 1.0 * (nearest == np.arange(count)[:, None])
-        )
+        starts = [_scattered(white, weights, count, generator)]
+        starts += [] if misses else [_split(best, points, weights)]
+        fits = (_expectation_maximisation(points, weights, start) for start in starts)
+        fit = min(fits, key=lambda fit: fit.criterion)
         best, misses = (fit, 0) if fit.criterion < best.criterion else (best, misses + 1)
     return best
+
+
+def _scattered(white: Array, weights: Array, count: int, generator: np.random.Generator) -> Array:
+    """Memberships about random centres, spread out as k-means++ does."""
+    centres = white[[generator.choice(len(white), p=weights)]]
+    while len(centres) < count:
+        pull = weights * np.square(white - centres[:, None]).sum(axis=2).min(axis=0) + 1e-300
+        centres = np.vstack([centres, white[generator.choice(len(white), p=pull / pull.sum())]])
+    nearest = np.square(white - centres[:, None]).sum(axis=2).argmin(axis=0)
+    return 1.0 * (nearest == np.arange(count)[:, None])
+
+
+def _split(fit: Gaussians, points: Array, weights: Array) -> Array:
+    """Memberships with one component cut in two, where its points look most like two modes.
+
+    That is where kurtosis less squared skewness is least: 3 for a normal, 1 for two points.
+    """
+    membership, options = shares(fit.log_parts(points)), []
+    for k, (mean, root) in enumerate(zip(fit.means, fit.roots, strict=True)):
+        mass = membership[k] * weights / max(membership[k] @ weights, 1e-300)
+        white = np.linalg.solve(root, (points - mean).T)
+        fourth = (white * mass * np.square(white).sum(axis=0)) @ white.T
+        along = np.vstack([root, np.linalg.eigh(fourth)[1].T]) @ white
+        square = along * along
+        spread = square @ mass + 1e-300
+        shape = (square * square) @ mass / spread**2 - ((square * along) @ mass) ** 2 / spread**3
+        best = np.nan_to_num(shape, nan=np.inf).argmin()
+        options.append(((shape[best] - 3) * np.sqrt(fit.shares[k]), k, along[best] > 0))
+    _, k, side = min(options, key=lambda option: option[0])
+    halves = [membership[k] * side, membership[k] * ~side]
+    return np.vstack([np.delete(membership, k, axis=0), *halves])
 
 
 def _expectation_maximisation(points: Array, weights: Array, membership: Array) -> Gaussians:
@@ -56,20 +81,20 @@ def _expectation_maximisation(points: Array, weights: Array, membership: Array) 
     previous = -np.inf
     for _ in range(100):
         mass = membership * weights
-        shares = mass.sum(axis=1) + 1e-300
-        means = mass @ points / shares[:, None]
+        portions = mass.sum(axis=1) + 1e-300
+        means = mass @ points / portions[:, None]
         offsets = points - means[:, None]
         scatter = (offsets * mass[:, :, None]).swapaxes(1, 2) @ offsets
         # One borrowed point keeps a component from collapsing onto a few rows.
-        covariances = (scatter + scatter.sum(axis=0) / effective) / (shares + 1 / effective)[
+        covariances = (scatter + scatter.sum(axis=0) / effective) / (portions + 1 / effective)[
             :, None, None
         ]
-        fit = Gaussians(shares, means, np.linalg.cholesky(covariances + ridge))
+        fit = Gaussians(portions, means, np.linalg.cholesky(covariances + ridge))
         parts = fit.log_parts(points)
         density = log_sum_exp(parts)
         membership, fitness = np.exp(parts - density), effective * float(weights @ density)
-        if len(shares) == 1 or fitness - previous < 1e-4 * effective:
+        if len(portions) == 1 or fitness - previous < 1e-4 * effective:
             break
         previous = fitness
-    free = len(shares) * (dimension + 1) * (dimension + 2) / 2
+    free = len(portions) * (dimension + 1) * (dimension + 2) / 2
     return Gaussians(fit.shares, fit.means, fit.roots, free * np.log(effective) - 2 * fitness)

@@ -13,48 +13,59 @@ from boed.arrays import Array
 
 _CELL = 2.0**-32
 _SOBOL_DIMENSIONS = 512  # later coordinates gain nothing from Sobol points, and cost more
+_MOST_COPIES = 64
 _REMEMBERED_ELEMENTS = 2**19
 _EDGE = 5.6  # widened draws stop here; the prior has 2e-8 of its mass beyond
 
 
 @dataclass(frozen=True)
 class Seed:
-    """A random stream, named by the user's seed and the purposes that it was spawned for."""
+    """A random stream, named by the user's seed and the purposes that it was spawned for.
+
+    `copies` numbers the replicates that it stands for. Their Sobol points come side by side, and
+    each one's are the same whatever others it comes with.
+    """
 
     root: int
     path: tuple[int, ...] = ()
+    copies: range = range(1)
 
     def spawn(self, *purposes: str | int) -> "Seed":
         steps = (zlib.crc32(p.encode()) if isinstance(p, str) else int(p) for p in purposes)
-        return Seed(self.root, (*self.path, *steps))
+        return Seed(self.root, (*self.path, *steps), self.copies)
+
+    def stacks(self, numbers: range, height: int) -> list["Seed"]:
+        """Seeds for the replicates with these numbers, `height` at a time."""
+        starts = range(0, len(numbers), height)
+        return [Seed(self.root, self.path, numbers[k : k + height]) for k in starts]
 
     def generator(self) -> np.random.Generator:
-        return np.random.default_rng(np.random.SeedSequence(self.root, spawn_key=self.path))
+        key = (*self.path, self.copies.start)
+        return np.random.default_rng(np.random.SeedSequence(self.root, spawn_key=key))
 
 
 def uniforms(seed: Seed, dimension: int, count: int) -> Array:
-    """Scrambled Sobol points in the open unit cube, `(dimension, count)`.
+    """Scrambled Sobol points in the open unit cube, `(dimension, copies * count)`.
 
     SciPy's scrambling takes longer than a small estimate, and gives replicates heavy tails. This
     is Owen's nested scramble by hashing (Laine and Karras 2011; Burley 2020): multiplying by an
     even number changes each bit by the lower bits alone, so it runs on bit-reversed points.
     A coordinate's scramble does not depend on how many coordinates there are.
     """
-    generator = seed.generator()
     sobol = min(dimension, _SOBOL_DIMENSIONS)
-    first, offset, factor, last = generator.integers(2**32, size=(sobol, 4), dtype=np.uint32).T[
-        ..., None
-    ]
-    cells = _mirrored_net(sobol, math.ceil(math.log2(count)))[:, :count] ^ first
+    bits = np.random.PCG64(np.random.SeedSequence(seed.root, spawn_key=seed.path))
+    keys = bits.random_raw((sobol, _MOST_COPIES, 2)).view(np.uint32)[:, seed.copies]
+    first, offset, factor, last = np.moveaxis(keys, 2, 0)[..., None]
+    cells = _mirrored_net(sobol, math.ceil(math.log2(count)))[:, None, :count] ^ first
     cells ^= cells * np.uint32(0x3D20ADEA)
     cells += offset
     cells *= factor | np.uint32(1)
     cells ^= cells * np.uint32(0x05526C56)
     cells ^= cells * np.uint32(0x53A22864)
-    cells = _mirrored(cells) ^ last
+    cells = (_mirrored(cells) ^ last).reshape(sobol, len(seed.copies) * count)
     if dimension > sobol:
-        rest = generator.integers(2**32, size=(dimension - sobol, count), dtype=np.uint32)
-        cells = np.concatenate([cells, rest])
+        generator, shape = seed.spawn("rest").generator(), (dimension - sobol, cells.shape[1])
+        cells = np.concatenate([cells, generator.integers(2**32, size=shape, dtype=np.uint32)])
     return (cells + 0.5) * _CELL
 
 
@@ -73,8 +84,8 @@ def _mirrored_net(dimension: int, exponent: int) -> Array:
 
 
 def normals(seed: Seed, dimension: int, count: int) -> Array:
-    """Scrambled Sobol points with standard normal margins, `(dimension, count)`. Read-only."""
-    small = dimension * count <= _REMEMBERED_ELEMENTS
+    """Scrambled Sobol points with standard normal margins, laid out as `uniforms`. Read-only."""
+    small = dimension * count * len(seed.copies) <= _REMEMBERED_ELEMENTS
     return (_remembered_normals if small else _normals)(seed, dimension, count)
 
 
@@ -110,7 +121,6 @@ def widen(points: Array, cost: float) -> tuple[Array, Array]:
         return points, np.zeros(points.shape[1])
     moment = cost ** (1 / len(points))
     scale = min(math.sqrt(moment**2 + moment * math.sqrt(moment**2 - 1)), 1.5 * cost)
-    kept = special.erf(_EDGE / scale / math.sqrt(2))
-    standard = special.ndtri(0.5 + kept * (special.ndtr(points) - 0.5))
-    squares = np.square(standard).sum(axis=0)
-    return scale * standard, (1 - scale**2) / 2 * squares + len(points) * math.log(scale * kept)
+    squares = np.einsum("dn,dn->n", points, points)
+    log_weight = (1 - scale**2) / 2 * squares + len(points) * math.log(scale)
+    return (scale * points).clip(-_EDGE, _EDGE), log_weight

@@ -103,6 +103,16 @@ def test_limits_on_counts_and_censoring_keep_their_mass():
     ).item() == pytest.approx(stats.norm.logsf(40))
 
 
+def test_a_few_censored_readings_among_many():
+    generator = np.random.default_rng(0)
+    mean, x = generator.normal(size=(3, 5, 200)), generator.normal(size=(3, 1, 200)).clip(-1.5, 2)
+    ends = [stats.norm.logcdf(-1.5, mean), stats.norm.logsf(2, mean)]
+    np.testing.assert_allclose(
+        distribution("censored(normal(p, 1), low=-1.5, high=2)", p=mean).log_prob(x),
+        np.select([x == -1.5, x == 2], ends, stats.norm.logpdf(x, mean)),
+    )
+
+
 @pytest.mark.parametrize(
     "text",
     [

@@ -13,9 +13,12 @@ import boed
 from boed.estimators import ESTIMATORS, POOL
 from boed.estimators.base import Size
 from boed.estimators.ceiling import ceiling
-from boed.estimators.replicate import Job, replicate
+from boed.estimators.replicate import Job, replicates
+from boed.evidence.annealing import annealed
 from boed.evidence.bounds import Bounds
+from boed.evidence.integrand import Integrand
 from boed.evidence.pool import scan
+from boed.evidence.proposals import Effort, Fitter
 from boed.precision.interval import Summary
 from boed.sampling import Seed
 
@@ -53,7 +56,11 @@ def summary(own, estimator, size, count=24):
     return Summary(
         estimator,
         size,
-        tuple(replicate(Job(own, estimator, size, Seed(1).spawn(k))) for k in range(count)),
+        tuple(
+            made
+            for job in Job(own, estimator, size, Seed(1)).stacked(range(count))
+            for made in replicates(job)
+        ),
     )
 
 
@@ -185,7 +192,7 @@ def test_memory_does_not_grow_with_the_pairs():
     own, peaks = experiment(bundled("pharmacokinetics"), "hourly"), []
     for count in (4096, 16384):
         tracemalloc.start()
-        replicate(Job(own, POOL, Size(count, count), Seed(0)))
+        replicates(Job(own, POOL, Size(count, count), Seed(0)))
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 4 * peaks[0]
@@ -228,10 +235,6 @@ def test_bounds_cross_for_a_goal_at_a_tiny_inner_size(goal):
 
 
 def test_annealing_brackets_a_known_evidence():
-    from boed.evidence.annealing import annealed
-    from boed.evidence.integrand import Integrand
-    from boed.evidence.proposals import Effort, Fitter
-
     own = experiment(
         line(
             parameters={"w": {"prior": "normal(0, 1)", "size": 8}},
@@ -241,11 +244,11 @@ def test_annealing_brackets_a_known_evidence():
     )
     with own.problem.working():
         outer, integrand, generator = (
-            own.outer(Seed(0), 128, widen=False),
+            own.outer(Seed(0), 1024, widen=False),
             Integrand(own, True, False),
             Seed(1).generator(),
         )
-        fitter = Fitter(integrand, outer.given, 128, Effort(0, 8), generator)
+        fitter = Fitter(integrand, outer.given, 1024, Effort(0, 8), generator)
         poor = dataclasses.replace(fit := fitter.fit(), centre=0 * fit.centre)
         truth = stats.norm.logpdf(outer.given["y"], 0, 5**0.5).sum(axis=(0, 1))
         errors = [
@@ -258,3 +261,20 @@ def test_annealing_brackets_a_known_evidence():
     assert special.logsumexp(errors[1][:, 1:]) - np.log(errors[1][:, 1:].size) == pytest.approx(
         0, abs=0.25
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "case"), [("pool", "everything"), ("pool", "future"), ("enumerate", "finite")]
+)
+def test_a_replicate_is_the_same_alone_and_in_a_stack(name, case):
+    own, estimator = experiment(*EXACT[case][:2]), ESTIMATORS[name]
+    stacked, alone = (
+        [
+            (made.lower, made.upper, made.outer_size)
+            for seed in Seed(3).stacks(range(2, 8), height)
+            for made in replicates(Job(own, estimator, Size(64, 4096), seed))
+        ]
+        for height in (6, 1)
+    )
+    np.testing.assert_allclose(stacked, alone, atol=1e-4)
+    assert len(set(stacked)) == 6

@@ -73,6 +73,12 @@ PAST = {
     "in_the_cost": (goal(f'cost = "sum({OUTER}, axis=None)"'), "goal.cost", ARRAY),
     "in_a_target": (goal(f'targets = ["slope * {OUTER}"]'), "goal.targets", ARRAY),
     "targets": (goal('targets = ["slope * arange(10001)"]'), "goal.targets", "10,000"),
+    "in_making_a_target": (
+        goal('targets = ["sum(slope * arange(1e6))"]'),
+        "goal.targets",
+        "10,000",
+    ),
+    "new_axes": (formula("arange(2)[" + "None, " * 99 + ":]"), "model.m", "8 dimensions"),
     "parameters": (parameters(limits.PARAMETER_ELEMENTS + 1), "parameters.slope", "2,000"),
     "huge_parameter": (parameters(10**12), "parameters.slope", ARRAY),
     "draws": (

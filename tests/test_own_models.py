@@ -286,3 +286,12 @@ def test_choose_observe_and_update():
         boed.estimate(boed.observe(repeated, {"x": 3}, {"y": [0.2, np.nan, 1]}), {"x": 3}),
         math.log(2) / 2,
     )
+
+
+def test_easy_and_stiff_draws_in_one_batch():
+    t = np.array([0.01, 1, 9])[:, None]
+    ode = {"initial": {"a": 1, "b": 0}, "rates": {"a": "-k * a", "b": "k * a - b / 7"}}
+    k, found = states(ode, t.ravel(), "b", draws=8192, parameters={"k": "loguniform(0.5, 1e4)"})
+    np.testing.assert_allclose(
+        found, k / (k - 1 / 7) * (np.exp(-t / 7) - np.exp(-k * t)), rtol=1e-4
+    )

@@ -51,7 +51,9 @@ def terms(
     if experiment.problem.data:
         # The data's own evidence, without the weights that only widen the outcome's noise.
         draws = experiment.sample(seed.spawn("data"), 4 * max(size.n_outer, 512))
-        bounds -= Bounds.exactly(np.log(len(draws.state)) - log_sum_exp(draws.log_weight))
+        log_weight = draws.log_weight.reshape(len(seed.copies), -1)
+        surprise = np.log(log_weight.shape[1]) - log_sum_exp(log_weight, axis=1)
+        bounds -= Bounds.exactly(surprise.repeat(size.n_outer))
     return Terms(bounds, outer.log_weight, effective_size=marginal.effective_size)
 
 
@@ -66,7 +68,8 @@ ADAPTIVE = Estimator(
         * size.n_outer
         * 2 ** top_level(size)
     ),
-    overhead=lambda experiment, size: 1.5e6 * 2 ** top_level(size),
+    overhead=lambda experiment, size: 0.0,
+    start_up=lambda experiment, size: 12 * experiment.call_overhead * 2 ** top_level(size),
     first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)),
     inner_step=GROWTH,
     growth=(4, 1),

@@ -1,5 +1,6 @@
 """What every estimator provides."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
@@ -8,6 +9,8 @@ from boed.arrays import Array
 from boed.evidence.bounds import Bounds
 from boed.evidence.experiment import Experiment
 from boed.sampling import Seed
+
+_START_UPS = 12  # the work in a stack of replicates, beyond which threads would gain more
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,9 @@ class Estimator:
     why the estimator does not apply, if any. `runs` and `overhead` forecast a round's model runs
     and other work, and need only be right in proportion. The planner starts at `first`, and
     raises `n_inner` by `inner_step` up to `most_inner`.
+
+    One with a `start_up`, the work that a call takes at any size, can make several replicates in a
+    call: a seed with several copies then gives their terms end to end.
     """
 
     name: str
@@ -70,6 +76,7 @@ class Estimator:
     most_inner: int = 2**20
     most_outer: Callable[[Experiment, int], int] = lambda experiment, n_inner: 2**16
     quick_terms: Callable[[Experiment, Size, Seed], Terms] | None = None  # the lower side alone
+    start_up: Callable[[Experiment, Size], float] = lambda experiment, size: 0.0
 
     def within(self, experiment: Experiment, size: Size, most_runs: float) -> Size:
         """`size`, halved until a round takes no more than this many model runs."""
@@ -80,7 +87,18 @@ class Estimator:
             )
         return size
 
-    def cost(self, experiment: Experiment, size: Size) -> float:
-        return self.overhead(experiment, size) + self.runs(experiment, size) * (
-            experiment.cost_per_run + 50
-        )
+    def _own_work(self, experiment: Experiment, size: Size) -> float:
+        runs = self.runs(experiment, size)
+        return self.overhead(experiment, size) + runs * (experiment.cost_per_run + 50)
+
+    def height(self, experiment: Experiment, size: Size, count: int) -> int:
+        """How many of `count` replicates to make in each call. Users' code is never stacked."""
+        worth = _START_UPS * self.start_up(experiment, size) / self._own_work(experiment, size)
+        if worth < 2 or experiment.problem.runs_user_code:
+            return 1
+        return min(2 ** int(math.log2(worth)), count)
+
+    def cost(self, experiment: Experiment, size: Size, count: int = 1) -> float:
+        """Of a round of one replicate, among `count`."""
+        share = self.start_up(experiment, size) / self.height(experiment, size, count)
+        return share + self._own_work(experiment, size)

@@ -65,29 +65,40 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
     listed = every_outcome(experiment)
     assert listed is not None
     pools = pool.Pools(experiment, size, seed)
-    marginal, mean_log_likelihood = pools.marginal(listed, both)
+    count = _count(listed)
+    stacked = chosen(listed, np.tile(np.arange(count), pools.copies))
+    ends, mean_log_likelihood = pools.marginal(stacked, both)
+    lower, upper, mean_log_likelihood = (
+        each.reshape(pools.copies, count).T
+        for each in (ends.lower, ends.upper, mean_log_likelihood)
+    )
     if experiment.targets.everything:
         # The sum is the estimate: its terms are no sample, so none of them can "dominate".
-        chances, bounds = np.exp(marginal.upper), Bounds.exactly(mean_log_likelihood) - marginal
-        ends = (np.array([_expectation(chances, end)]) for end in (bounds.lower, bounds.upper))
-        return Terms(Bounds(*ends), np.zeros(1), draws=math.inf if pools.exact else size.n_inner)
+        bounds = _expected(upper, Bounds.exactly(mean_log_likelihood) - Bounds(lower, upper))
+        draws = math.inf if pools.exact else size.n_inner
+        return Terms(bounds, np.zeros(pools.copies), draws=draws)
     outer = pools.outer(widen_noise=False)
-    outcomes = [chosen(listed, part) for part in spans(_count(listed), 1)]
+    outcomes = [chosen(listed, part) for part in spans(count, 1)]
     known = pools.conditional(outer, outcomes)
-    bounds = known - Bounds(marginal.lower[:, None], marginal.upper[:, None])
-    chances = np.exp(known.upper)  # of each outcome, given the goal and the set that holds the draw
-    return Terms(
-        Bounds(*(_expectation(chances, end) for end in (bounds.lower, bounds.upper))),
-        outer.log_weight,
-    )
+    marginal = Bounds(*(end.repeat(size.n_outer, axis=1) for end in (lower, upper)))
+    # Each outcome's chance is that given the goal and the set that holds the draw.
+    return Terms(_expected(known.upper, known - marginal), outer.log_weight)
 
 
-def _expectation(chances: Array, values: Array) -> Array:
-    return np.where(chances > 1e-30, chances * values, 0).sum(axis=0)
+def _expected(log_chances: Array, bounds: Bounds) -> Bounds:
+    """Over the outcomes, which lie along the first axis."""
+    chances = np.exp(log_chances)
+    ends = (np.where(chances > 1e-30, chances * end, 0) for end in (bounds.lower, bounds.upper))
+    return Bounds(*(end.sum(axis=0) for end in ends))
 
 
 def runs(experiment: Experiment, size: Size) -> float:
     return 2 * size.n_inner if experiment.targets.everything else pool.runs(experiment, size)
+
+
+def overhead(experiment: Experiment, size: Size) -> float:
+    """As if there were a few hundred outcomes; listing them would itself take work."""
+    return 1e4 + 200.0 * size.n_inner
 
 
 ENUMERATE = Estimator(
@@ -97,6 +108,8 @@ ENUMERATE = Estimator(
     summary="a sum over every possible outcome",
     obstacle=obstacle,
     runs=runs,
+    overhead=overhead,
+    start_up=pool.start_up,
     first=starting(Size(256, 256), Size(64, 64)),
     most_outer=lambda experiment, n_inner: n_inner,
     growth=(4, 4),

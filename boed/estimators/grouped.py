@@ -87,15 +87,14 @@ def supersedes_others(experiment: Experiment) -> bool:
     return bool(many and not obstacle(experiment) and _hierarchical(experiment))
 
 
-def _overhead(experiment: Experiment, size: Size) -> float:
-    if not _hierarchical(experiment):
-        return adaptive.ADAPTIVE.overhead(experiment, size)
-    return 1.5e9 if experiment.solving else 5e7
+def _start_up(experiment: Experiment, size: Size) -> float:
+    calls = 300 if _hierarchical(experiment) else 15
+    return calls * experiment.call_overhead * 2 ** adaptive.top_level(size)
 
 
 def _runs(experiment: Experiment, size: Size) -> float:
     level = adaptive.top_level(size)
-    each = 4000 * 3**level if _hierarchical(experiment) else 100 * 2**level
+    each = 6500 * 3**level if _hierarchical(experiment) else 100 * 2**level
     return (2 - experiment.targets.everything) * each * size.n_outer
 
 
@@ -106,7 +105,7 @@ GROUPED: Estimator = dataclasses.replace(
     summary="importance sampling for each group of readings",
     obstacle=obstacle,
     runs=_runs,
-    overhead=_overhead,
+    start_up=_start_up,
     first=lambda experiment: Size(32, FIRST_DRAWS),
     most_inner=FIRST_DRAWS * GROWTH**4,
 )

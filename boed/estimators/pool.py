@@ -10,13 +10,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from boed.arrays import Array, log_sum_exp
+from boed.arrays import Array
 from boed.estimators.base import Estimator, Size, Terms, starting
 from boed.evidence.bounds import Bounds
 from boed.evidence.draws import Draws
 from boed.evidence.experiment import Experiment, Outer
 from boed.evidence.integrand import Integrand
-from boed.evidence.pool import scan
+from boed.evidence.kernel import Sums
+from boed.evidence.pool import normalised_weights, scan
 from boed.evidence.sets import InnerSets
 from boed.evidence.targets import Given
 from boed.sampling import Seed
@@ -25,7 +26,7 @@ from boed.sampling import Seed
 class Pools:
     def __init__(self, experiment: Experiment, size: Size, seed: Seed) -> None:
         self.experiment, self.size, self.seed = experiment, size, seed
-        self.exact = not experiment.model.dimension
+        self.exact, self.copies = not experiment.model.dimension, len(seed.copies)
         self.source = experiment.sample(
             seed.spawn("outer"), size.n_outer if self.exact else size.n_inner
         )
@@ -40,13 +41,23 @@ class Pools:
         )
 
     @cached_property
+    def members(self) -> Array:
+        """Of the source, one for each outcome."""
+        each = len(self.source.state) // self.copies
+        return (
+            each * np.arange(self.copies)[:, None] + np.arange(self.size.n_outer) % each
+        ).ravel()
+
+    def scan(self, pool: Draws, given: Given, **terms: bool) -> Sums:
+        """Each copy's outcomes on its own part of the pool; an exact pool serves them all."""
+        return scan(self.experiment, pool, given, 1 if self.exact else self.copies, **terms)
+
+    @cached_property
     def noise(self) -> Array:
         return self.experiment.noise(self.seed.spawn("outer"), self.size.n_outer)
 
     def outer(self, widen_noise: bool = True) -> Outer:
-        count = self.size.n_outer
-        members = np.arange(count) % len(self.source.state)
-        draws = self.source.rows(members).transposed()
+        draws = self.source.rows(self.members).transposed()
         return self.experiment.simulate(draws, self.noise, self.seed, widen_noise)
 
     def marginal(self, given: Given, both: bool = True) -> tuple[Bounds, Array]:
@@ -54,8 +65,8 @@ class Pools:
 
         Without `both` the second pool is skipped, and the lower end is no bound.
         """
-        own = scan(self.experiment, self.own, given, moments=self.experiment.targets.everything)
-        fresh = scan(self.experiment, self.fresh, given) if both and not self.exact else own
+        own = self.scan(self.own, given, moments=self.experiment.targets.everything)
+        fresh = self.scan(self.fresh, given) if both and not self.exact else own
         return Bounds(fresh.log_evidence, own.log_evidence), own.mean_log_likelihood
 
     def conditional(self, outer: Outer, outcomes: Sequence[Given]) -> Bounds:
@@ -69,10 +80,9 @@ class Pools:
             ).bounds(outcomes)
         ends = []
         for pool in (self.fresh, self.own):
-            alone = scan(experiment, pool, outer.given, outcome=False, goal=True).log_evidence
+            alone = self.scan(pool, outer.given, outcome=False, goal=True).log_evidence
             joint = [
-                scan(experiment, pool, {**outer.given, **own}, goal=True).log_evidence
-                for own in outcomes
+                self.scan(pool, {**outer.given, **own}, goal=True).log_evidence for own in outcomes
             ]
             ends.append(np.fmax(np.array(joint) - alone, -np.inf))
         return Bounds(*ends)
@@ -95,16 +105,13 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
     else:
         bounds = pools.conditional(outer, [outer.given])
         known = Bounds(bounds.lower[0], bounds.upper[0])
-    # The generating draw's share of its posterior averages one over the effective size.
-    share = (
-        pools.own.log_weight[np.arange(size.n_outer) % len(pools.own.state), 0]
-        + outer.own
-        - marginal.upper
-    )
-    effective = 1 / np.exp(share - log_sum_exp(pools.own.log_weight)).mean(keepdims=True)
-    return Terms(
-        known - marginal, outer.log_weight, effective_size=None if pools.exact else effective
-    )
+    effective_size = None
+    if not pools.exact:
+        # The generating draw's share of its posterior averages one over the effective size.
+        log_weight = normalised_weights(pools.own, pools.copies)[pools.members, 0]
+        share = np.exp(log_weight + outer.own - marginal.upper)
+        effective_size = 1 / share.reshape(pools.copies, -1).mean(axis=1)
+    return Terms(known - marginal, outer.log_weight, effective_size=effective_size)
 
 
 def runs(experiment: Experiment, size: Size) -> float:
@@ -116,7 +123,11 @@ def runs(experiment: Experiment, size: Size) -> float:
 
 def overhead(experiment: Experiment, size: Size) -> float:
     members = size.n_inner if experiment.model.dimension else experiment.model.n_states
-    return 1e6 + 2 * size.n_outer * members * (1 + experiment.readings / 20)
+    return 2 * size.n_outer * members * (1 + experiment.readings / 20)
+
+
+def start_up(experiment: Experiment, size: Size) -> float:
+    return 3 * experiment.call_overhead + 5e5
 
 
 def most_outer(experiment: Experiment, n_inner: int) -> int:
@@ -133,7 +144,8 @@ POOL = Estimator(
     summary="two shared pools of Sobol draws",
     runs=runs,
     overhead=overhead,
-    first=starting(Size(128, 512), Size(128, 64)),
+    start_up=start_up,
+    first=starting(Size(128, 256), Size(128, 64)),
     most_outer=most_outer,
     growth=(2, 2),
     quick_terms=partial(terms, both=False),

@@ -1,13 +1,15 @@
-"""One replicate of any estimator, reduced to the few numbers that an interval needs."""
+"""Replicates of any estimator, each reduced to the few numbers that an interval needs."""
 
+import dataclasses
 import math
 import time
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from boed.arrays import Array, log_sum_exp, shares
-from boed.estimators.base import Estimator, Size
+from boed.estimators.base import Estimator, Size, Terms
 from boed.evidence.experiment import Experiment
 from boed.evidence.meter import Meter
 from boed.sampling import Seed
@@ -15,7 +17,7 @@ from boed.sampling import Seed
 
 @dataclass(frozen=True, eq=False)
 class Job:
-    """`one_sided` asks for the lower estimate alone, where that is cheaper."""
+    """The caps are for each of the seed's copies. `one_sided` asks for the lower estimate alone."""
 
     experiment: Experiment
     estimator: Estimator
@@ -24,6 +26,11 @@ class Job:
     most_runs: float = math.inf
     most_work: float = math.inf
     one_sided: bool = False
+
+    def stacked(self, numbers: range) -> list["Job"]:
+        """The jobs that make the replicates with these numbers."""
+        height = self.estimator.height(self.experiment, self.size, len(numbers))
+        return [dataclasses.replace(self, seed=seed) for seed in self.seed.stacks(numbers, height)]
 
 
 @dataclass(frozen=True)
@@ -43,54 +50,92 @@ class Replicate:
     seconds: float
 
 
-def _mean(weights: Array, values: Array, undefined: float) -> float:
-    mean = float(np.where(weights > 0, weights * values, 0).sum())
-    return undefined if math.isnan(mean) else mean
+class _Round(NamedTuple):
+    """Each field has a value for each copy."""
+
+    lower: Array
+    upper: Array
+    value: Array
+    log_weight: Array
+    largest: Array
+    draws: Array
+    outer_size: Array
+    inner_size: Array
 
 
-def replicate(job: Job, deadline: float = math.inf) -> Replicate:
-    start, size, seed = time.perf_counter(), job.size, job.seed
-    meter = Meter(deadline, job.most_runs, job.most_work, by_calls=job.experiment.per_draw)
+def _mean(weights: Array, values: Array, undefined: float) -> Array:
+    mean = np.where(weights > 0, weights * values, 0).sum(axis=-1)
+    return np.where(np.isnan(mean), undefined, mean)
+
+
+def _reduced(terms: Terms, copies: int) -> _Round:
+    def by_copy(array: Array) -> Array:
+        return np.reshape(array, (copies, -1))
+
+    log_weight, lowers = by_copy(terms.log_weight), by_copy(terms.bounds.lower)
+    weights, count = shares(log_weight, axis=1), log_weight.shape[1]
+    steady, centre = lowers, (lower := _mean(weights, lowers, -math.inf))
+    value = inner_size = np.full(copies, math.nan)
+    if terms.value is not None:
+        value, bounded = _mean(weights, by_copy(terms.value), math.nan), np.isfinite(lower)
+        steady = np.where(bounded[:, None], lowers, by_copy(terms.value))
+        centre = np.where(bounded, lower, value)
+    if terms.effective_size is not None:
+        sizes = by_copy(terms.effective_size)
+        inner_size = np.sort(sizes, axis=1)[:, sizes.shape[1] // 2]
+    effects = weights * np.abs(steady - centre[:, None])
+    return _Round(
+        lower,
+        _mean(weights, by_copy(terms.bounds.upper), math.inf),
+        value,
+        log_sum_exp(log_weight, axis=1) - math.log(count),
+        np.where(np.isfinite(effects), effects, 0).max(axis=1),
+        np.full(copies, terms.draws or count),
+        np.full(copies, terms.draws) if terms.draws else 1 / np.square(weights).sum(axis=1),
+        inner_size,
+    )
+
+
+def _combined(rounds: list[_Round]) -> _Round:
+    each = _Round(*np.stack(rounds, axis=-1))
+    weights = shares(each.log_weight, axis=1)
+    return _Round(
+        _mean(weights, each.lower, -math.inf),
+        _mean(weights, each.upper, math.inf),
+        _mean(weights, each.value, math.nan),
+        log_sum_exp(each.log_weight, axis=1) - math.log(len(rounds)),
+        (weights * each.largest).max(axis=1),
+        each.draws.sum(axis=1),
+        each.outer_size.sum(axis=1),
+        np.median(each.inner_size, axis=1),
+    )
+
+
+def replicates(job: Job, deadline: float = math.inf) -> list[Replicate]:
+    """One for each copy of the job's seed. They share its work equally."""
+    start, size, copies = time.perf_counter(), job.size, len(job.seed.copies)
+    caps = copies * job.most_runs, copies * job.most_work
+    meter = Meter(deadline, *caps, by_calls=job.experiment.per_draw)
     experiment = job.experiment.metered(meter)
     estimate = (job.one_sided and job.estimator.quick_terms) or job.estimator.terms
-    rounds, log_weights = [], []
     with experiment.problem.working():
-        for turn in range(size.rounds):
-            terms = estimate(experiment, size, seed.spawn(turn))
-            weights = shares(terms.log_weight)
-            lower, upper = (
-                _mean(weights, terms.bounds.lower, -math.inf),
-                _mean(weights, terms.bounds.upper, math.inf),
-            )
-            value = math.nan if terms.value is None else _mean(weights, terms.value, math.nan)
-            steady, centre = (
-                (terms.bounds.lower, lower)
-                if terms.value is None or math.isfinite(lower)
-                else (terms.value, value)
-            )
-            largest = np.nan_to_num(weights * np.abs(steady - centre), nan=0, posinf=0).max()
-            draws = terms.draws or len(weights)
-            outer_size = terms.draws or 1 / np.square(weights).sum()
-            inner_size = (
-                math.nan if terms.effective_size is None else np.median(terms.effective_size)
-            )
-            rounds.append((lower, upper, value, largest, draws, outer_size, inner_size))
-            log_weights.append(log_sum_exp(terms.log_weight[:, None])[0] - math.log(len(weights)))
-        lowers, uppers, values, largests, counts, outer_sizes, inner_sizes = np.array(rounds).T
-        weights = shares(np.array(log_weights))
-        value, inner = _mean(weights, values, math.nan), float(np.median(inner_sizes))
-        return Replicate(
-            lower=_mean(weights, lowers, -math.inf),
-            upper=_mean(weights, uppers, math.inf),
-            value=None if math.isnan(value) else value,
-            log_weight=float(
-                log_sum_exp(np.array(log_weights)[:, None])[0] - math.log(size.rounds)
-            ),
-            largest=float((weights * largests).max()),
-            draws=float(counts.sum()),
-            outer_size=float(outer_sizes.sum()),
-            inner_size=inner if math.isfinite(inner) else None,
-            work=meter.work + experiment.call_cost * len(meter.calls),
-            model_runs=meter.model_runs,
-            seconds=time.perf_counter() - start,
+        seeds = (job.seed.spawn(turn) for turn in range(size.rounds))
+        rounds = [_reduced(estimate(experiment, size, seed), copies) for seed in seeds]
+        found = rounds[0] if size.rounds == 1 else _combined(rounds)
+    work = meter.work + experiment.call_cost * len(meter.calls)
+    cost = (
+        work / copies,
+        math.ceil(meter.model_runs / copies),
+        (time.perf_counter() - start) / copies,
+    )
+    return [
+        Replicate(
+            lower,
+            upper,
+            None if math.isnan(value) else value,
+            *weighting,
+            inner_size if math.isfinite(inner_size) else None,
+            *cost,
         )
+        for lower, upper, value, *weighting, inner_size in np.transpose(found).tolist()
+    ]

@@ -28,6 +28,7 @@ from boed.model.variables import Design
 from boed.sampling import Seed
 
 CALL_COST = 60_000.0  # of Python's own overhead in one batch of model runs
+_SOLVE_COST = 5e6  # the same, with an ODE
 _NEGLIGIBLE = 1e-6  # share of the prior on which the model may be undefined
 
 
@@ -134,6 +135,11 @@ class Experiment:
     def cost_per_run(self) -> float:
         return self.run_cost + self.call_cost + self.data_cost
 
+    @property
+    def call_overhead(self) -> float:
+        """Of evaluating the model once, on however few draws."""
+        return _SOLVE_COST if self.solving else 2 * CALL_COST
+
     def _own_functions(self) -> dict[str, UserFunction]:
         return {key: f for key, f in self.model.fixed.items() if isinstance(f, UserFunction)}
 
@@ -229,14 +235,17 @@ class Experiment:
         return Draws(z, state, np.where(broken, -np.inf, draws.log_weight))
 
     def sample(self, seed: Seed, count: int, widen: bool = True) -> Draws:
-        """A column of weighted draws."""
+        """A column of weighted draws, `count` for each of the seed's copies."""
         own = self.belief.dimension
 
         def make() -> Draws:
             return self.weighted(sampling.normals(seed, own, count), widen)
 
         return remembered(
-            (self.belief.token, seed, count, widen), 3 * own * count, self.meter, make
+            (self.belief.token, seed, count, widen),
+            3 * own * count * len(seed.copies),
+            self.meter,
+            make,
         )
 
     def noise(self, seed: Seed, count: int) -> Array:

@@ -29,14 +29,14 @@ _FIRST_DRAWS, _TRIAL_DRAWS = 80, 160
 _SECOND_SHARE, _LAST_SHARE = 0.5, 5e-4
 _SIDES = np.array([[1], [-1]])
 _LEAST_RESCUE = 0.02
-_SCREENED = 5  # draws weighed roughly, for each that is weighed exactly
+_SCREENED = 4  # draws weighed roughly, for each that is weighed exactly
 _LEAST_CHANCE = 0.01
 
 
 class _SharedEffort(Effort):
     @property
     def draws(self) -> int:
-        """That are weighed exactly. Proposals with several modes are so dear that they get fewer."""
+        """That are weighed exactly; fewer again once the groups' proposals are dear mixtures."""
         return _FIRST_DRAWS * 3 ** (self.level - 3 * (self.level >= MIXTURE_LEVEL))
 
     @property

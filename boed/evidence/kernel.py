@@ -5,6 +5,7 @@ model runs N + M times rather than N x M. The product is formed in the cheapest 
 rounding is provably small; what has no such form, or would round badly, is computed directly.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -79,10 +80,12 @@ def tiles(
     following: Callable[[slice], list[Factor]] | None,
     log_weight: Array,
     peak: Array,
+    edges: list[int],
     meter: Meter,
 ) -> Iterator[Tile]:
     """`factors` are at a column of draws; `following` gives those that use earlier outcomes.
 
+    `edges` cut the draws into runs, each of which meets its own equal share of the outcomes.
     Tiles come less each outcome's `peak`, where that is finite. The caller may raise it between
     tiles. A tile's memory is reused for the next.
     """
@@ -96,30 +99,28 @@ def tiles(
     width = sum(math.prod(own_shape(value)) for _, value in direct) + 8 * bool(following)
     single = not width and magnitude.max() * np.finfo(np.float32).eps < _ROUNDING
     draws = matrix.draws.astype(np.float32 if single else float, copy=False)
-    meter.add(
-        count * n_outer * ((0.55 + len(draws) / 64) * (2 - single) + 3 * width)
-        + 4 * count * len(draws)
-        + 2e5
-    )
-    columns = min(n_outer, _TILE_OUTCOMES if width < 64 else 16)
+    each = n_outer // (len(edges) - 1)
+    pair_cost = (0.45 + len(draws) / 64) * (2 - single) + 3 * width
+    meter.add(count * each * pair_cost + 4 * count * len(draws) + 1.5e5 + 4e4 * len(edges))
+    columns = min(each, _TILE_OUTCOMES if width < 64 else 16)
     rows = min(max(CACHED_ELEMENTS // (columns * (width or 2 - single)), 8), count)
-    memory = np.empty(rows * columns, draws.dtype)
-    for part in spans(n_outer, columns):
-        features, offset = matrix.outcomes[:, part].astype(draws.dtype), matrix.offset[part]
-        own = [(d, pick(value, part)) for d, value in direct] + (
-            following(part) if following else []
-        )
-        shifted = None
-        for some in spans(count, rows):
-            if shifted is None or (shifted != peak[part]).any():
-                shifted = peak[part].copy()
-                features[-1] = np.where(np.isfinite(shifted + offset), offset - shifted, 0)
-                shift = offset - features[-1]
-            values = memory[: (some.stop - some.start) * len(offset)].reshape(-1, len(offset))
-            np.matmul(draws[:, some].T, features, out=values)
-            if own:
-                values += log_density((d.rows(some), value) for d, value in own)
-            yield Tile(some, part, values, shift)
+    memory, outcomes = np.empty(rows * columns, draws.dtype), matrix.outcomes.astype(draws.dtype)
+    for copy, (first, last) in enumerate(itertools.pairwise(edges)):
+        for part in spans(each if last > first else 0, columns, copy * each):
+            features, offset = outcomes[:, part], matrix.offset[part]
+            rest = [(law, pick(value, part)) for law, value in direct]
+            rest += following(part) if following else []
+            shifted = None
+            for some in spans(last - first, rows, first):
+                if shifted is None or (shifted != peak[part]).any():
+                    shifted = peak[part].copy()
+                    features[-1] = np.where(np.isfinite(shifted + offset), offset - shifted, 0)
+                    shift = offset - features[-1]
+                values = memory[: (some.stop - some.start) * len(offset)].reshape(-1, len(offset))
+                np.matmul(draws[:, some].T, features, out=values)
+                if rest:
+                    values += log_density((law.rows(some), value) for law, value in rest)
+                yield Tile(some, part, values, shift)
 
 
 class Sums:
@@ -137,34 +138,38 @@ class Sums:
         _, part, values, shift = tile
         peak = self.peak[part]
         if peak.min() == -np.inf or values.max() > _HEADROOM:
-            top = values.max(axis=0)
-            raised = np.maximum(peak, top + shift)
-            seen = raised > -np.inf
-            change = np.where(seen, raised - shift, 0).astype(values.dtype)
-            values -= change
-            shift, kept = shift + change, np.where(seen, np.exp(peak - raised), 0)
-            self.mass[part] *= kept
-            self.weighted[part] *= kept
-            peak[:] = raised
+            shift = self._raise_peak(tile)
         values.clip(_FLOOR, _HEADROOM, out=values)
-        scale = (
-            np.exp(shift - peak)
-            if peak.min() > -np.inf
-            else np.where(peak > -np.inf, np.exp(shift - peak), 0)
-        )
+        scale = np.exp(shift - peak)
+        scale[peak == -np.inf] = 0
         if log_weight is None:
             terms = np.exp(values, out=values)
             mass = _ones(len(values), values.dtype) @ terms
         else:
             terms = np.exp(values)
-            mass, of_weights = (
-                np.array([_ones(len(values), values.dtype), log_weight], values.dtype) @ terms
-            )
+            mass = _ones(len(values), values.dtype) @ terms
+            of_weights = log_weight.astype(values.dtype) @ terms
             logs = np.einsum("mn,mn->n", terms, values)
             self.weighted[part] += scale * (mass * shift + logs - of_weights)
         added = scale * mass
         self.mass[part] += added
         return terms, added
+
+    def _raise_peak(self, tile: Tile) -> Array:
+        """To the tile's largest terms, which its values are then less; gives their new shift."""
+        _, part, values, shift = tile
+        peak = self.peak[part]
+        raised = np.maximum(peak, values.max(axis=0) + shift)
+        unseen = raised == -np.inf
+        change = (raised - shift).astype(values.dtype)
+        change[unseen] = 0
+        values -= change
+        if peak.max() > -np.inf:
+            kept = np.where(unseen, 0, np.exp(peak - raised))
+            self.mass[part] *= kept
+            self.weighted[part] *= kept
+        peak[:] = raised
+        return shift + change
 
     @property
     def log_evidence(self) -> Array:

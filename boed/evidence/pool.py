@@ -12,7 +12,13 @@ from boed.evidence.targets import Given
 from boed.model.graph import Scope
 from boed.model.readings import Factor
 
-_BLOCK = 4096
+_BLOCK = 2**14
+
+
+def normalised_weights(pool: Draws, copies: int) -> Array:
+    """Log weights that sum to one within each copy's part of a column of draws."""
+    by_copy = pool.log_weight.reshape(copies, -1)
+    return (by_copy - log_sum_exp(by_copy, axis=1)[:, None]).reshape(-1, 1)
 
 
 def pool_tiles(
@@ -22,10 +28,14 @@ def pool_tiles(
     peak: Array,
     outcome: bool = True,
     goal: bool = False,
+    copies: int = 1,
 ) -> Iterator[tuple[kernel.Tile, Array, Array]]:
-    """Tiles over a column of draws, each with its draws' positions and normalised log weights."""
+    """Tiles over a column of draws, each with its draws' positions and normalised log weights.
+
+    With several `copies`, each equal part of the draws meets only its own part of the outcomes.
+    """
     model = experiment.model
-    log_weight = pool.log_weight - log_sum_exp(pool.log_weight)
+    log_weight = normalised_weights(pool, copies)
     names = model.observations if outcome else []
     late = [name for name in names if model.follows_outcomes(name)]
     early = [name for name in names if name not in late]
@@ -35,7 +45,7 @@ def pool_tiles(
         block = pool if len(members) == len(log_weight) else pool.rows(members)
         scope = experiment.scope(block, run=outcome)
         repaired = experiment.screened(
-            block, [*model.parameters, *early], np.exp(log_weight[members]), scope
+            block, [*model.parameters, *early], np.exp(log_weight[members]) / copies, scope
         )
         if repaired:
             members = members[repaired.log_weight[:, 0] > -np.inf]
@@ -50,8 +60,9 @@ def pool_tiles(
             return [(child.distribution(name), own[name]) for name in late]
 
         weights = log_weight[members, 0]
+        edges = np.searchsorted(members, np.arange(copies + 1) * (len(log_weight) // copies))
         for tile in kernel.tiles(
-            factors, following if late else None, weights, peak, experiment.meter
+            factors, following if late else None, weights, peak, edges.tolist(), experiment.meter
         ):
             yield tile, members[tile.draws], weights[tile.draws]
 
@@ -60,12 +71,15 @@ def scan(
     experiment: Experiment,
     pool: Draws,
     given: Given,
+    copies: int = 1,
     outcome: bool = True,
     goal: bool = False,
     moments: bool = False,
 ) -> kernel.Sums:
     """Sum each outcome's likelihood over a pool, whose weights are normalised."""
     sums = kernel.Sums(max(value.shape[-1] for value in given.values()))
-    for tile, _, log_weight in pool_tiles(experiment, pool, given, sums.peak, outcome, goal):
+    for tile, _, log_weight in pool_tiles(
+        experiment, pool, given, sums.peak, outcome, goal, copies
+    ):
         sums.add(tile, log_weight if moments else None)
     return sums

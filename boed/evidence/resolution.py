@@ -57,6 +57,9 @@ def _check_sizes(problem: Problem, trial: Scope) -> None:
     formulas = tuple(target.expression for target in problem.goal.targets)
     if len(Targets(problem.model, formulas=formulas).values(trial)) > limits.TARGET_ELEMENTS:
         raise InputError(f"the targets have more than {limits.TARGET_ELEMENTS:,} elements", KEY)
+    if trial.tally and trial.tally.width > limits.TARGET_ELEMENTS:
+        cause = f"the targets are made from an array of over {limits.TARGET_ELEMENTS:,} elements"
+        raise InputError(cause, KEY)
 
 
 def _named_elements(problem: Problem, scope: Scope) -> tuple[dict[str, Array], list[Expression]]:

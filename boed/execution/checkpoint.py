@@ -37,17 +37,17 @@ class Checkpoint:
         design = {name: value.tolist() for name, value in experiment.design.items()}
         parts = experiment.problem.fingerprint, experiment.setup.slow, design, job.estimator.name
         return hashlib.sha256(
-            repr((*parts, job.size, job.seed, job.one_sided)).encode()
+            repr((*parts, job.size, job.seed, job.one_sided, experiment.ode_tolerance)).encode()
         ).hexdigest()
 
-    def find(self, job: Job) -> Replicate | None:
+    def find(self, job: Job) -> list[Replicate]:
         if not self.resuming:
-            return None
+            return []
         row = self._execute("SELECT replicate FROM work WHERE key = ?", self._key(job))
-        return Replicate(**json.loads(row[0])) if row else None
+        return [Replicate(**fields) for fields in json.loads(row[0])] if row else []
 
-    def keep(self, job: Job, replicate: Replicate) -> None:
-        text = json.dumps(dataclasses.asdict(replicate))
+    def keep(self, job: Job, replicates: list[Replicate]) -> None:
+        text = json.dumps([dataclasses.asdict(replicate) for replicate in replicates])
         self._execute("INSERT OR REPLACE INTO work VALUES (?, ?)", self._key(job), text)
 
     def close(self) -> None:

@@ -15,12 +15,13 @@ from contextlib import ExitStack
 from functools import cache, partial
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from boed.arrays import spans
 from boed.errors import RunError
 from boed.estimators import ESTIMATORS
-from boed.estimators.replicate import Job, Replicate, replicate
+from boed.estimators.replicate import Job, Replicate, replicates
 from boed.evidence.meter import OutOfTime, cancelled
 from boed.evidence.setup import Setup
 from boed.execution import pools
@@ -38,15 +39,21 @@ _WORTH_THREADS = 3e6  # work in one job, below which threads only queue for the 
 _PARCEL = 1e8  # work sent at a time
 _CHECKING_RUNS = 50  # that timing and trying out a user's code may take from a cap
 _WORTH_KEEPING = 0.02  # seconds
+_KEPT_BYTES = 30 * 2**20
 
-_libraries = cache(ThreadpoolController)
+
+@cache
+def _libraries() -> ThreadpoolController:
+    # Once glibc has freed a block this large it keeps smaller ones, which spares many page faults.
+    np.empty(_KEPT_BYTES, np.uint8)
+    return ThreadpoolController()
 
 
-def _attempt(deadline: float, job: Job) -> Replicate | None:
+def _attempt(deadline: float, job: Job) -> list[Replicate]:
     try:
-        return replicate(job, deadline)
+        return replicates(job, deadline)
     except OutOfTime:
-        return None
+        return []
 
 
 def _ready() -> None:
@@ -134,11 +141,11 @@ class Runner:
 
     def replicates(
         self, jobs: Sequence[Job], work: float, stage: str | None = None, grace: float = 0
-    ) -> list[Replicate | None]:
-        """None for a job that the clock or Ctrl-C cut short. `work` is a forecast of the total."""
+    ) -> list[list[Replicate]]:
+        """Each job's; none if the clock or Ctrl-C cut it short. `work` forecasts the total."""
         store = self._checkpoint
-        results = [store.find(job) if store else None for job in jobs]
-        left = [number for number, result in enumerate(results) if result is None]
+        results = [store.find(job) if store else [] for job in jobs]
+        left = [number for number, result in enumerate(results) if not result]
         try:
             finished = self._each(
                 partial(_attempt, self.deadline + grace),
@@ -147,20 +154,23 @@ class Runner:
             )
             for done, (position, result) in enumerate(finished, len(jobs) - len(left) + 1):
                 results[left[position]] = result
-                if store and result and result.seconds > _WORTH_KEEPING:
+                if store and sum(replicate.seconds for replicate in result) > _WORTH_KEEPING:
                     store.keep(jobs[left[position]], result)
                 if stage:
                     self.tell(stage, done, len(jobs))
         except KeyboardInterrupt:
             self.interrupted = True
-        self.work += sum(result.work for k in left if (result := results[k]))
+        made = [replicate for number in left for replicate in results[number]]
+        self.work += sum(replicate.work for replicate in made)
+        self._job_seconds += sum(replicate.seconds for replicate in made)
         for job, result in zip(jobs, results, strict=True):
-            if result:
-                self.model_runs += result.model_runs
-            elif job.most_runs < math.inf:  # an abandoned job may have used all of its cap
-                self.model_runs += int(job.most_runs)
-        self._job_seconds += sum(result.seconds for k in left if (result := results[k]))
+            self.count_runs(sum(replicate.model_runs for replicate in result))
+            if not result and job.most_runs < math.inf:  # it may have used all of its cap
+                self.count_runs(int(job.most_runs * len(job.seed.copies)))
         return results
+
+    def count_runs(self, runs: int) -> None:
+        self.model_runs += runs
 
     def map(self, function: Callable[[T], R], items: Sequence[T], work: float) -> list[R]:
         results = dict(self._each(function, items, work))
@@ -192,7 +202,7 @@ class Runner:
             executor = self._executor(work * len(left) / max(len(items), 1))
             threads = isinstance(executor, ThreadPoolExecutor)
             small = (
-                work < _WORTH_THREADS * len(items)
+                work < _WORTH_THREADS * max(len(items), 5) or len(items) == 1
                 if threads
                 else len(items) == 1 or work < _WORTH_SENDING
             )

@@ -24,6 +24,7 @@ def index(value: Array, subscripts: Sequence[Subscript]) -> Array:
         position = first.item()
         if isinstance(position, float) and position.is_integer() and 0 <= position < shape[0]:
             return value[int(position)]  # the usual case, and a view
+    check_size((1,) * (len(shape) + sum(subscript is None for subscript in subscripts)))
     # Slices and new axes first: they keep every axis in place for the arrays that follow.
     value = value[tuple(slice(None) if isinstance(s, np.ndarray) else s for s in subscripts)]
     arrays = {

@@ -6,6 +6,7 @@ design has moved on, to keep the gap between the bounds small there.
 """
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -53,7 +54,7 @@ class Gauge:
         return (
             count
             * self.work
-            * self.estimator.cost(experiment, size)
+            * self.estimator.cost(experiment, size, count)
             / self.estimator.cost(experiment, self.size)
         )
 
@@ -65,10 +66,10 @@ class Objective:
         self.gauge: Gauge
         self.reference: Experiment
 
-    def _run(self, jobs: list[Job], work: float) -> list[Replicate | None]:
+    def _run(self, jobs: list[Job], work: float) -> list[list[Replicate]]:
         results = self.runner.replicates(jobs, work, grace=0 if self.work else 5)
-        self.work += sum(result.work for result in results if result)
-        self.model_runs += sum(result.model_runs for result in results if result)
+        self.work += sum(result.work for made in results for result in made)
+        self.model_runs += sum(result.model_runs for made in results for result in made)
         return results
 
     def charge(self, meters: list[Meter]) -> float:
@@ -76,7 +77,7 @@ class Objective:
         work, runs = sum(meter.work for meter in meters), sum(meter.model_runs for meter in meters)
         self.work += work
         self.model_runs += runs
-        self.runner.model_runs += runs
+        self.runner.count_runs(runs)
         return work
 
     def calibrate(
@@ -154,7 +155,7 @@ class Objective:
             Job(self.reference, estimator, size, self.seed.spawn("gauge", k), most_work=most_work)
             for k in range(count)
         ]
-        replicates = tuple(result for result in self._run(jobs, 2 * count * forecast) if result)
+        replicates = tuple(itertools.chain(*self._run(jobs, 2 * count * forecast)))
         if len(replicates) < count:
             return None
         seen = Summary(estimator, size, replicates)
@@ -168,25 +169,21 @@ class Objective:
     def scores(self, designs: list[Design], level: int) -> Array:
         """`(designs, replicates)`; a row is `-inf` if the run was cut short."""
         size, count = self.gauge.at(level, self.reference)
-        seeds = [self.seed.spawn(self.turn, level, k) for k in range(count)]
+        estimator, seed = self.gauge.estimator, self.seed.spawn(self.turn, level)
+        stacks = seed.stacks(range(count), estimator.height(self.reference, size, count))
         experiments = [self.reference.at(design) for design in designs]
-        self.charge([Meter(runs=2) for own in experiments if own.per_draw])  # their trial draws
-        jobs = [
-            Job(e, self.gauge.estimator, size, seed, one_sided=True)
-            for seed in seeds
-            for e in experiments
-        ]
+        self.charge([Meter(runs=2) for each in experiments if each.per_draw])  # their trial draws
+        places = list(itertools.product(stacks, range(len(designs))))
+        jobs = [Job(experiments[row], estimator, size, s, one_sided=True) for s, row in places]
         results = self._run(jobs, len(designs) * self.gauge.work_at(level, self.reference))
-        values = np.array([_value(result) for result in results]).reshape(count, len(designs)).T
+        values = np.full((len(designs), count), -np.inf)
+        for (stack, row), made in zip(places, results, strict=True):
+            values[row, stack.copies] = [_value(result) for result in made] or -np.inf
         values[~np.isfinite(values).all(axis=1)] = -np.inf
-        return (
-            values - np.array([self.setup.problem.penalty(design) for design in designs])[:, None]
-        )
+        return values - np.reshape([self.setup.problem.penalty(d) for d in designs], (-1, 1))
 
 
-def _value(result: Replicate | None) -> float:
-    if result is None:
-        return -math.inf
+def _value(result: Replicate) -> float:
     return result.lower if math.isfinite(result.lower) or result.value is None else result.value
 
 

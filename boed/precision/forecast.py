@@ -41,7 +41,8 @@ def needs(experiment: Experiment, seen: Summary, size: Size, replicates: int) ->
     estimator = seen.estimator
     scale = replicates * size.rounds / seen.size.rounds
     runs = estimator.runs(experiment, size) / estimator.runs(experiment, seen.size)
-    work = estimator.cost(experiment, size) / estimator.cost(experiment, seen.size)
+    before = estimator.cost(experiment, seen.size, len(seen.replicates))
+    work = estimator.cost(experiment, size, replicates) / before
     return Allowance(
         scale * work * seen.field("work").mean(), scale * runs * seen.field("model_runs").mean()
     )
@@ -95,8 +96,8 @@ def forecast(
         least = max(least, int(base * max(4 * seen.dominated(tolerance), 500 / seen.outer_size)))
     options, n_inner = [], seen.size.n_inner
     # From a small pilot, Sobol points gain faster than the square-root law says.
-    sobol = len(seen.replicates) < count and seen.size.n_outer <= 512 and seen.se * t > tolerance
-    power = 1.7 if sobol else 2
+    small = seen.size.n_outer <= (512 if len(seen.replicates) < count else 128)
+    power = 1.7 if small and seen.se * t > tolerance and not experiment.solving else 2
     if (
         seen.sides == "lower" and not experiment.setup.slow
     ):  # no gap to judge by, and more only helps
@@ -113,8 +114,8 @@ def forecast(
         while (
             not allowance.covers(cost := needs(experiment, seen, size, count)) and size.n_outer > 2
         ):
+            wanted /= 1.1 if cost.work < 16 * allowance.work else 8
             size = fitted_size(experiment, estimator, wanted, n_inner, snug=True)
-            wanted /= 1.2 if cost.work < 16 * allowance.work else 8
         share = base / (size.n_outer * size.rounds)
         width = bias + max(spread * share ** (1 / power), t * seen.floor * share)
         if allowance.covers(cost):

@@ -25,11 +25,10 @@ def t_quantile(count: int, miss_rate: float) -> float:
 
 
 def standard_error(values: Array) -> float:
-    return (
-        float(values.std(ddof=1) / math.sqrt(len(values)))
-        if np.isfinite(values).all()
-        else math.inf
-    )
+    if not np.isfinite(values).all():
+        return math.inf
+    offsets = values - values.sum() / len(values)  # several times faster than `std` on so few
+    return math.sqrt(offsets @ offsets / (len(values) - 1) / len(values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,15 +61,15 @@ class Summary:
     def values(self) -> Array | None:
         return None if self.replicates[0].value is None else self._pooled("value")
 
-    @property
+    @cached_property
     def lower(self) -> float:
         return float(self.lowers.mean())
 
-    @property
+    @cached_property
     def upper(self) -> float:
         return float(self.uppers.mean())
 
-    @property
+    @cached_property
     def sides(self) -> str:
         """Which ends bound the EIG. A lower bound given as the point estimate has no partner."""
         alone = (
@@ -101,7 +100,7 @@ class Summary:
             standard_error(self.uppers), self.floor
         )
 
-    @property
+    @cached_property
     def se(self) -> float:
         """Of the point estimate."""
         if self.values is not None:

@@ -28,6 +28,8 @@ from boed.precision.requests import (
 
 _HOPELESS = 1.0  # nats between the bounds
 _OUTCLASSED = 20.0  # nats between the bounds, and times another estimator's gap
+_AMPLE = 0.6  # of the tolerance
+_OPENING = "early", 0  # sorts before every final stream
 _MOST_PILOTS, _MOST_FINALS = 14, 8
 
 
@@ -40,6 +42,14 @@ def contenders(experiment: Experiment, name: str) -> list[Estimator]:
     if obstacle := named(name).obstacle(experiment):
         raise InputError(f"{name} does not apply here: {obstacle}", "estimator")
     return [named(name)]
+
+
+def _meets(run: Summary, tolerance: float, multiplicity: int) -> bool:
+    if run.dominated(tolerance) or run.outer_size < 400:
+        return False
+    if run.sides != "both":  # only its noise can be narrowed
+        return 2.5 * multiplicity**0.1 * run.se <= tolerance
+    return run.half_width(multiplicity) <= tolerance
 
 
 class Pursuit:
@@ -65,15 +75,23 @@ class Pursuit:
         )
 
     def met(self, tolerance: float, multiplicity: int) -> bool:
-        final = self.final
-        if final is None or final.dominated(tolerance) or final.outer_size < 400:
-            return False
-        if final.sides != "both":  # only its noise can be narrowed
-            return 2.5 * multiplicity**0.1 * final.se <= tolerance
-        return final.half_width(multiplicity) <= tolerance
+        return self.final is not None and _meets(self.final, tolerance, multiplicity)
+
+    def _accept_opening(self, tolerance: float, multiplicity: int) -> None:
+        """No draws planned the first pilot, so it can be the answer if it is ample."""
+        opening = next(iter(self.seen.values()), None)
+        if self.final or self.pilots != 1 or not opening or opening.sides != "both":
+            return
+        whole = len(opening.replicates) == self.replicates
+        if whole and _meets(opening, _AMPLE * tolerance, multiplicity):
+            self.final = self.by_stream[_OPENING] = opening
+            self.stream = _OPENING
+            if self.automatic:
+                self.reason = f"a first run of {opening.estimator.name} was ample"
 
     def request(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
         """The next run to make, or None if there is no more to gain."""
+        self._accept_opening(tolerance, multiplicity)
         if self.stopped or self.met(tolerance, multiplicity):
             return None
         # A share is kept back, for overruns and for the last resort.

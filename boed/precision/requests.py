@@ -17,6 +17,7 @@ from boed.precision.forecast import (
 from boed.precision.interval import Summary
 
 CHEAP = 1e8  # work too small for a further pilot to save anything
+_TRIFLING = 2e7  # work for which a pilot may as well have a final run's replicates
 _WORTH_A_TRY = 1.5e9  # work below which a plan is simply run
 _NOISY_GAP = 0.02  # a pilot's gap below this is mostly noise
 
@@ -44,11 +45,14 @@ def first_pilot(
     experiment: Experiment, estimator: Estimator, allowance: Allowance, optional: bool
 ) -> Request | None:
     """An `optional` pilot is not made, or not finished, if it would take much of the budget."""
-    count = final_replicates(experiment) // 2
+    count = final_replicates(experiment)
+    if count * estimator.cost(experiment, estimator.first(experiment), count) > _TRIFLING:
+        count //= 2
     work_share = allowance.work / (4 if experiment.setup.slow else 40)
     most_runs = min(allowance.model_runs / 5, work_share / experiment.cost_per_run)
     size = estimator.within(experiment, estimator.first(experiment), most_runs / count)
-    work, runs = count * estimator.cost(experiment, size), count * estimator.runs(experiment, size)
+    work = count * estimator.cost(experiment, size, count)
+    runs = count * estimator.runs(experiment, size)
     if optional and (work > allowance.work / 4 or runs > allowance.model_runs / 3):
         return None
     most_work = max(allowance.work / 10, 2 * work) if optional else math.inf
@@ -92,7 +96,7 @@ def top_up(
 ) -> Request | None:
     """After a near miss, more replicates of the same plan are cheaper than a new plan."""
     usual = final_replicates(experiment)
-    if len(final.replicates) != usual or not final.gap < final.half_width():
+    if stream[0] != "final" or len(final.replicates) != usual or not final.gap < final.half_width():
         return None
     excess = (half_width - final.gap / 2) / max(0.92 * tolerance - final.gap / 2, 1e-12)
     count = max(math.ceil(usual * (excess**2 - 1)), usual // 2) if 1 < excess < 1.6 else 0

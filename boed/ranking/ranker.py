@@ -94,7 +94,11 @@ class Ranker:
         return [pair for pair in requests if not pair[1].final] or requests
 
     def _pursue(self) -> None:
-        while not self.runner.interrupted and (requests := self._requests()):
+        while not self.runner.interrupted:
+            if not (requests := self._requests()) and len(self._widen_tied()) > 1:
+                requests = self._requests()  # ties widen their intervals
+            if not requests:
+                return
             if self.spent and self.runner.seconds_left <= 0:
                 return
             self._carry_out(requests)
@@ -107,23 +111,21 @@ class Ranker:
         if self.setup.slow and not self.spent:
             runs = min(self.budget / SLOW_RUN, allowed * len(requests))
             runner.tell_slow("The ranking", runs, self.setup)
-        owners, jobs = [], []
-        for number in range(max(request.replicates for _, request in requests)):
-            for position, (pursuit, request) in enumerate(requests):
-                if number < request.replicates:
-                    seed = self.seed.spawn(*request.stream, request.start + number)
-                    owners.append(position)
-                    caps = allowed / request.replicates, request.most_work / request.replicates
-                    jobs.append(
-                        Job(pursuit.experiment, request.estimator, request.size, seed, *caps)
-                    )
+        queue: list[tuple[int, Job]] = []
+        for position, (pursuit, request) in enumerate(requests):
+            caps = allowed / request.replicates, request.most_work / request.replicates
+            seed = self.seed.spawn(*request.stream)
+            job = Job(pursuit.experiment, request.estimator, request.size, seed, *caps)
+            numbers = range(request.start, request.start + request.replicates)
+            queue += [(position, stack) for stack in job.stacked(numbers)]
+        # Designs take turns, so that all have some replicates if the run is stopped.
+        queue.sort(key=lambda entry: entry[1].seed.copies.start)
         # The first pilot may overrun the clock a little: without it there is nothing to report.
-        results = runner.replicates(
-            jobs, work, "Estimating" if final else "Planning", 0 if self.spent else 5
-        )
+        stage, grace = "Estimating" if final else "Planning", 0 if self.spent else 5
+        results = runner.replicates([job for _, job in queue], work, stage, grace)
         finished: list[list[Replicate]] = [[] for _ in requests]
-        for position, result in zip(owners, results, strict=True):
-            finished[position] += [result] if result else []
+        for (position, _), made in zip(queue, results, strict=True):
+            finished[position] += made
         for (pursuit, request), replicates in zip(requests, finished, strict=True):
             before = pursuit.work
             pursuit.record(request, replicates)
