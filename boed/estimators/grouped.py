@@ -94,7 +94,7 @@ def _start_up(experiment: Experiment, size: Size) -> float:
 
 def _runs(experiment: Experiment, size: Size) -> float:
     level = adaptive.top_level(size)
-    each = 6500 * 3**level if _hierarchical(experiment) else 100 * 2**level
+    each = 5500 * 3**level if _hierarchical(experiment) else 100 * 2**level
     return (2 - experiment.targets.everything) * each * size.n_outer
 
 

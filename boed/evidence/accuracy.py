@@ -6,7 +6,7 @@ from boed.evidence.experiment import Experiment, chosen, log_density
 from boed.model.ode import SOLUTION
 from boed.sampling import Seed
 
-_LOOSER = (1e-4, 1e-5, 1e-6)
+_LOOSER = (3e-4, 1e-4, 1e-5, 1e-6)
 _TRIALS = 256
 _MEAN_SQUARE = 1e-4  # of the error in a log-likelihood; half of it is the bias in the EIG
 

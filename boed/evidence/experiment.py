@@ -29,6 +29,7 @@ from boed.sampling import Seed
 
 CALL_COST = 60_000.0  # of Python's own overhead in one batch of model runs
 _SOLVE_COST = 5e6  # the same, with an ODE
+_SOLVES_AT_ONCE = 6  # batches; the solver cuts them again, by hardness
 _NEGLIGIBLE = 1e-6  # share of the prior on which the model may be undefined
 
 
@@ -130,6 +131,7 @@ class Experiment:
         self.readings = sum(math.prod(shape) for shape in self.shapes.values())
         width = max(tally.width, self.model.dimension, data_tally.width * self.problem.data.longest)
         self.batch = max(CACHED_ELEMENTS // max(width, 4), 8)  # draws evaluated at once
+        self.batch *= _SOLVES_AT_ONCE if self.solving else 1
 
     @property
     def cost_per_run(self) -> float:

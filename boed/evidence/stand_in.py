@@ -7,7 +7,7 @@ cannot move them off the truth.
 
 import numpy as np
 
-from boed.arrays import Array, own_shape
+from boed.arrays import CACHED_ELEMENTS, Array, own_shape
 from boed.evidence.draws import Draws
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.targets import Given
@@ -27,7 +27,7 @@ class StandIn(Integrand):
         """`trial` holds the ODE's uncertain inputs at some draws."""
         model = exact.experiment.model
         super().__init__(exact.experiment, exact.outcome, exact.goal)
-        self.node = node
+        self.node, self.batch = node, max(CACHED_ELEMENTS // self.experiment.readings, 8)
         self.logged = {name: bool((value > 0).all()) for name, value in trial.items()}
         self.steps = {n: _STEP * self._warped(n, v).std(axis=-2).mean() for n, v in trial.items()}
         used = model.ancestors(self.experiment.simulated) & model.nodes.keys()

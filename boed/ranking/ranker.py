@@ -48,7 +48,7 @@ class Ranker:
             runs = settings.max_model_runs or _SLOW_RUNS * math.sqrt(count) * settings.effort
             return runs * SLOW_RUN * 1.01
         scale = settings.effort * max((settings.max_seconds or 0) / 60, 1)
-        scale *= 2.25 if SOLUTION in setup.problem.model.nodes else 1
+        scale *= 2.6 if SOLUTION in setup.problem.model.nodes else 1
         return scale * max(_WORK * count**0.25, 1e9 * count) / setup.excess
 
     @property
