@@ -5,7 +5,7 @@ Each contender runs in its own process, after a warm-up that absorbs imports and
 
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -55,11 +55,13 @@ def first_to_reach(
 
 
 def _boed(scenario: dict, design: dict, truth: float) -> Reached:
+    problem = boed.define(**scenario)
+
     def estimate(tolerance: float, seed: int) -> float:
-        return boed.estimate(boed.define(**scenario), design, tolerance=tolerance, seed=seed).eig
+        return boed.estimate(problem, design, tolerance=tolerance, seed=seed).eig
 
     return first_to_reach(
-        ((f"tolerance={t}", partial(estimate, t)) for t in (0.08, 0.05, 0.035, 0.025, 0.015)),
+        ((f"tolerance={t}", partial(estimate, t)) for t in (0.15, 0.08, 0.05, 0.035, 0.025, 0.015)),
         truth,
         40,
     )
@@ -93,7 +95,9 @@ def _planned(
     )
 
 
-def _nmc(case: rivals.Case, truth: float) -> Reached:
+def _nmc(case: rivals.Case | rivals.Counts, truth: float) -> Reached:
+    if isinstance(case, rivals.Counts):
+        return _planned(partial(rivals.pyro_nmc_counts, case), truth, case.probe, [256, 1024, 4096])
     return _planned(partial(rivals.pyro_nmc, case), truth, case.probe, [4, 8, 16, 64, 256])
 
 
@@ -128,21 +132,28 @@ def _pyapprox(case: rivals.Case, truth: float) -> Reached:
     )
 
 
-def _bayesdesign(case: rivals.Case, truth: float) -> Reached:
-    """Two settings in a row must be accurate, or a coarse grid could pass by luck."""
+def _grids(case: rivals.Case | rivals.Counts) -> Iterator[tuple[str, Callable[[int], float]]]:
+    if isinstance(case, rivals.Counts):
+        for points in range(4, 64, 2):
+            yield f"{points} points a parameter", rivals.bayesdesign_counts(case, points)
+        return
     ladder = [
         (p, f)
         for p in range(6, 400)
         if (f := round(case.grid_ratio * p)) ** len(case.design) * p**case.dimension <= 1e8
     ]
-    found = []
     for points, features in ladder[:: max(len(ladder) // 30, 1)]:
-        estimate = rivals.bayesdesign(case, points, features)
-        both = first_to_reach(
-            [(f"{points} points a parameter, {features} a reading", estimate)], truth, 2
-        )
+        setting = f"{points} points a parameter, {features} a reading"
+        yield setting, rivals.bayesdesign(case, points, features)
+
+
+def _bayesdesign(case: rivals.Case | rivals.Counts, truth: float) -> Reached:
+    """Two settings in a row must be accurate, or a coarse grid could pass by luck."""
+    found = []
+    for grid in _grids(case):
+        both = first_to_reach([grid], truth, 3)
         found.append(Reached(both.seconds / 2, both.rmse, both.setting))
-        if len(found) > 1 and max(own.rmse for own in found[-2:]) <= ERROR:
+        if len(found) > 1 and max(reached.rmse for reached in found[-2:]) <= ERROR:
             return found[-2]
     return found[-1]
 
@@ -175,6 +186,27 @@ PROBLEMS = {
         3.3773,
         rivals.NONLINEAR,
         [_pyapprox, _bayesdesign, _nmc],
+    ),
+    "A/B test": (
+        sections("ab_test"),
+        {"n": 5},
+        4.5402,
+        rivals.AB_TEST,
+        [_pyapprox, _bayesdesign, _nmc],
+    ),
+    "delay discounting": (
+        sections("delay_discounting"),
+        {"A": 70},
+        0.3801,
+        rivals.DISCOUNTING,
+        [_bayesdesign, _nmc],
+    ),
+    "death process": (
+        sections("death_process"),
+        {"x1": 0.544, "x2": 2.134},
+        0.98327,
+        rivals.DEATH,
+        [_bayesdesign, _nmc],
     ),
 }
 NAMES = {

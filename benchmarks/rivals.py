@@ -1,12 +1,13 @@
 """The benchmark's models, written for each peer. They come from the `benchmark` extra."""
 
+import importlib
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import special
+from scipy import special, stats
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,44 @@ class Case:
     sd: Callable[[Any], Any]
     probe: int  # inner draws at which plain nesting has a bias that can be measured
     grid_ratio: float  # grid points for a reading, over those for a parameter
+
+
+@dataclass(frozen=True)
+class Counts:
+    """Binomial readings. `steps(xp, parameters, earlier)` gives the next one's trials and chance.
+
+    The first parameter is standard normal, and any second is gamma with shape 2 and rate 1/2.
+    """
+
+    dimension: int
+    most: list[int]
+    steps: Callable[[Any, list[Any], list[Any]], tuple[Any, Any]]
+    probe: int = 8
+
+
+def _discounting(xp: Any, z: list[Any], earlier: list[Any]) -> tuple[Any, Any]:
+    erf = xp.erf if hasattr(xp, "erf") else importlib.import_module("jax.scipy.special").erf
+    margin = (100 / (1 + 50 * xp.exp(-4.5 + 0.5 * z[0])) - 70) / z[1]
+    return 1, 0.5 + 0.49 * erf(margin / math.sqrt(2))
+
+
+def _infections(xp: Any, z: list[Any], earlier: list[Any]) -> tuple[Any, Any]:
+    healthy, span = (10 - earlier[0], 2.134) if earlier else (10, 0.544)
+    return healthy, 1 - xp.exp(-xp.exp(z[0]) * span)
+
+
+DISCOUNTING = Counts(2, [1], _discounting)
+DEATH = Counts(1, [10, 10], _infections, probe=32)
+# Each group's mean stands for its five readings.
+AB_TEST = Case(
+    2,
+    False,
+    [0, 1],
+    lambda xp, z, d: (1 - d) * 10 * z[0] + d * z[1] / 0.55,
+    lambda _: 5**-0.5,
+    2048,
+    1.5,
+)
 
 
 def _concentration(xp: Any, z: list[Any], t: Any) -> Any:
@@ -89,6 +128,31 @@ def pyro_nmc(case: Case, n_outer: int, n_inner: int) -> float:
                 M=n_inner,
             )
         )
+
+
+def pyro_nmc_counts(case: Counts, n_outer: int, n_inner: int) -> float:
+    import pyro
+    import torch
+    from pyro import distributions
+    from pyro.contrib.oed.eig import nmc_eig
+
+    pyro.enable_validation(False)
+    priors = [distributions.Normal(0.0, 1.0), distributions.Gamma(2.0, 0.5)][: case.dimension]
+    parameters = [f"z{k}" for k in range(case.dimension)]
+    readings = [f"y{k}" for k in range(len(case.most))]
+
+    def model(design: Any) -> None:
+        with pyro.plate_stack("draws", design.shape[:-1]):
+            z, seen = list(map(pyro.sample, parameters, priors)), []
+            for name, most in zip(readings, case.most, strict=True):
+                trials, chance = case.steps(torch, z, seen)
+                law = distributions.Binomial(trials, chance)
+                seen.append(
+                    pyro.sample(name, distributions.Bernoulli(chance) if most == 1 else law)
+                )
+
+    with torch.no_grad():
+        return float(nmc_eig(model, torch.zeros(1), readings, parameters, N=n_outer, M=n_inner))
 
 
 def pyro_vnmc(case: Case, steps: int) -> Callable[[int, int], float]:
@@ -170,12 +234,8 @@ def pyapprox(case: Case, n_outer: int, n_inner: int, seed: int) -> float:
 
 
 def bayesdesign(case: Case, points: int, features: int) -> Callable[[int], float]:
-    """On grids that reach 3.5 prior sds, and the readings that those could give.
-
-    It needs at least two designs, so each call does the same one twice.
-    """
+    """On grids that reach 3.5 prior sds, and the readings that those could give."""
     import jax.numpy as jnp
-    from bed.design import ExperimentDesigner
     from bed.grid import Grid
 
     axis = (np.arange(points) + 0.5) / points if case.uniform else np.linspace(-3.5, 3.5, points)
@@ -197,6 +257,37 @@ def bayesdesign(case: Case, points: int, features: int) -> Callable[[int], float
 
     density = np.ones(points) if case.uniform else np.exp(-(axis**2) / 2)
     prior = math.prod(np.meshgrid(*[density] * case.dimension))
+    return _designer(parameters, readings, likelihood, prior)
+
+
+def bayesdesign_counts(case: Counts, points: int) -> Callable[[int], float]:
+    """On a grid of the priors' quantiles."""
+    import jax.numpy as jnp
+    from bed.grid import Grid
+    from jax.scipy.stats import binom
+
+    levels, priors = (np.arange(points) + 0.5) / points, [stats.norm(), stats.gamma(2, scale=2)]
+    parameters = Grid(**{f"z{k}": priors[k].ppf(levels) for k in range(case.dimension)})
+    readings = Grid(**{f"y{k}": np.arange(most + 1.0) for k, most in enumerate(case.most)})
+
+    def likelihood(params: Any, seen: Any, designs: Any) -> Any:
+        z, chance = [getattr(params, f"z{k}") for k in range(case.dimension)], 1 + 0 * designs.only
+        counts = [getattr(seen, f"y{k}") for k in range(len(case.most))]
+        for k, count in enumerate(counts):
+            chance = chance * binom.pmf(count, *case.steps(jnp, z, counts[:k]))
+        return chance + 1e-300
+
+    return _designer(parameters, readings, likelihood, np.ones([points] * case.dimension))
+
+
+def _designer(
+    parameters: Any, readings: Any, likelihood: Callable[..., Any], prior: Any
+) -> Callable[[int], float]:
+    """It needs at least two designs, so each call does the same one twice."""
+    import jax.numpy as jnp
+    from bed.design import ExperimentDesigner
+    from bed.grid import Grid
+
     designer = ExperimentDesigner(parameters, readings, Grid(only=np.arange(2.0)), likelihood)
 
     def estimate(seed: int) -> float:

@@ -18,13 +18,14 @@ from boed.estimators import AUTO, named
 from boed.evidence.consistency import check_likelihood
 from boed.evidence.experiment import Experiment
 from boed.evidence.preparation import prepare
+from boed.evidence.setup import Setup
 from boed.execution.runner import Runner
 from boed.model.problem import Problem, Source
 from boed.model.variables import Design, Variable
 from boed.nested.examples import ANALYTIC_VALUE
 from boed.optimisation.search import Searcher, limits_reached, starting_points
 from boed.optimisation.space import Space
-from boed.ranking import Entry, Ranker, Standing, default_tolerance
+from boed.ranking import Entry, Ranker, Standing, default_tolerance, standings_of
 from boed.results import Estimate, Provenance, SearchRecord, VariableRecord
 from boed.sampling import Seed
 from boed.scenario.files import Folder
@@ -94,7 +95,8 @@ def rank(problem: Problem, designs: Designs | None = None, **options: Any) -> Ra
                 "candidates",
             )
         with Runner(problem, settings) as runner:
-            return _ranked(problem, entries, runner)
+            setup = prepare(problem, _runnable(problem, entries))
+            return _ranked(setup, standings_of(entries, setup, settings.estimator), runner)
 
 
 def search(problem: Problem, **options: Any) -> Ranking:
@@ -102,18 +104,16 @@ def search(problem: Problem, **options: Any) -> Ranking:
     problem, settings = _prepared(problem, options)
     with problem.working(), Runner(problem, settings) as runner:
         searcher = Searcher(problem, runner)
-        for (
-            name,
-            design,
-        ) in problem.candidates.items():  # a mistake in one should not wait for the search
-            Standing(Entry(name, "candidate", design), searcher.search.setup, settings.estimator)
+        # Made first, so that a mistake in a candidate does not wait for the search.
+        candidates = standings_of(_candidates(problem), searcher.search.setup, settings.estimator)
         searcher.run()
         finds, record = searcher.finalists(), searcher.record()
         names = (name for k in range(1, 10**6) if (name := f"search {k}") not in problem.candidates)
         entries = [
             Entry(name, "search", design) for design, name in zip(finds, names, strict=False)
         ]
-        return _ranked(problem, entries + _candidates(problem), runner, record, searcher.space)
+        standings = standings_of(entries, searcher.search.setup, settings.estimator) + candidates
+        return _ranked(searcher.search.setup, standings, runner, record, searcher.space)
 
 
 def choose(problem: Problem, **options: Any) -> dict[str, Any]:
@@ -137,17 +137,8 @@ def compare(
         name, values = _one_design(problem, design)
         entry = Entry(name, "candidate", problem.read_design(values))
         setup = prepare(problem, entry.design)
-        with Runner(problem, settings.model_copy(update={"estimator": AUTO})) as runner:
-            rough = Ranker(
-                setup, [entry], runner, seed.spawn("rough"), effort=0.1, share=0.1
-            ).run()[0]
-            tolerance = settings.tolerance or default_tolerance(rough.eig or 0)
-            fine = Ranker(
-                setup, [entry], runner, seed.spawn("reference"), 0.25, 0.3, tolerance / 10
-            ).run()[0]
-            reference = fine.model_copy(
-                update={"converged": fine.converged or _half_width(fine) <= tolerance / 2}
-            )
+        with Runner(problem, settings) as runner:
+            reference, tolerance = _reference(setup, entry, runner, seed)
             found = Comparer(
                 Experiment(setup, entry.design), reference, tolerance, runner, seed
             ).run(settings.estimator)
@@ -184,7 +175,7 @@ def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> In
     with _checked(problem).working():
         start = starting_points(space := Space(problem), Seed(0))[0]
         setup = prepare(problem, space.design(start))
-        standings = [Standing(entry, setup, AUTO) for entry in _candidates(problem)]
+        standings = standings_of(_candidates(problem), setup, AUTO)
         name, values = _one_design(problem, design)
         experiment = Experiment(setup, problem.read_design(values))
         for own in (experiment, *(s.pursuit.experiment for s in standings[:50] if s.pursuit)):
@@ -196,9 +187,19 @@ def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> In
         )
 
 
-def _half_width(estimate: Estimate) -> float:
-    low, high = estimate.interval
-    return float("inf") if high is None else (high - low) / 2
+def _reference(setup: Setup, entry: Entry, runner: Runner, seed: Seed) -> tuple[Estimate, float]:
+    """An estimate at a tenth of the tolerance, and the tolerance, which a rough one may set."""
+
+    def estimated(name: str, effort: float, share: float, tolerance: float | None) -> Estimate:
+        standings = standings_of([entry], setup, AUTO)
+        return Ranker(setup, standings, runner, seed.spawn(name), effort, share, tolerance).run()[0]
+
+    tolerance = runner.settings.tolerance
+    tolerance = tolerance or default_tolerance(estimated("rough", 0.1, 0.1, None).eig or 0)
+    fine = estimated("reference", 0.25, 0.3, tolerance / 10)
+    low, high = fine.interval
+    good_enough = high is not None and high - low <= tolerance
+    return fine.model_copy(update={"converged": fine.converged or good_enough}), tolerance
 
 
 def _checked(problem: Problem) -> Problem:
@@ -240,35 +241,33 @@ def _one_design(
     return design, problem.candidates[design]
 
 
+def _runnable(problem: Problem, entries: list[Entry]) -> Design:
+    """A design within its bounds, if any is: outside them the model may be undefined."""
+    variables = problem.variables.items()
+    designs = (entry.design for entry in entries)
+    within = (d for d in designs if not any(v.breaks(d[name]) for name, v in variables))
+    return next(within, entries[0].design)
+
+
 def _ranked(
-    problem: Problem,
-    entries: list[Entry],
+    setup: Setup,
+    standings: list[Standing],
     runner: Runner,
     record: SearchRecord | None = None,
     space: Space | None = None,
 ) -> Ranking:
-    settings = runner.settings
-    runnable = next(
-        (
-            e
-            for e in entries
-            if not any(v.breaks(e.design[n]) for n, v in problem.variables.items())
-        ),
-        entries[0],
-    )
-    setup = prepare(problem, runnable.design)
+    problem, settings = setup.problem, runner.settings
     stopped, runner.interrupted = runner.interrupted, False
     if stopped:  # during the search: a brief look at its finds is still worth having
         runner.deadline = min(runner.deadline, time.time() + 2)
-    ranker = Ranker(setup, entries, runner, Seed(settings.seed).spawn("ranking"))
+    ranker = Ranker(setup, standings, runner, Seed(settings.seed).spawn("ranking"))
     designs = ranker.run()
     if record and space:
-        finds = iter(
-            entry.name for entry in entries if entry.origin == "search"
-        )  # numbered by final rank
+        # The finds are numbered by their final rank.
+        names = (each.entry.name for each in standings if each.entry.origin == "search")
         designs = [
-            own.model_copy(update={"name": next(finds)}) if own.origin == "search" else own
-            for own in designs
+            design.model_copy(update={"name": next(names)}) if design.origin == "search" else design
+            for design in designs
         ]
         on_bounds, binding = limits_reached(space, problem.read_design(designs[0].design))
         record = record.model_copy(update={"on_bounds": on_bounds, "binding": binding})

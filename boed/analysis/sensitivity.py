@@ -8,7 +8,7 @@ from boed.evidence.preparation import prepare
 from boed.execution.runner import Runner
 from boed.model.problem import Problem
 from boed.model.readings import Readings
-from boed.ranking import Entry, Ranker
+from boed.ranking import Entry, Ranker, standings_of
 from boed.results import Estimate, Variant
 from boed.sampling import Seed
 
@@ -30,8 +30,9 @@ def under_variants(
             restated = dataclasses.replace(
                 problem, model=model, data=Readings(model, problem.data.rows)
             )
-            ranker = Ranker(prepare(restated, entries[0].design), entries, runner, seed, effort=0.1)
-            ranked = ranker.run(break_ties=False)
+            setup = prepare(restated, entries[0].design)
+            standings = standings_of(entries, setup, runner.settings.estimator)
+            ranked = Ranker(setup, standings, runner, seed, effort=0.1).run(break_ties=False)
         recommended = next(estimate for estimate in ranked if estimate.name == designs[0].name)
         tolerated = TOLERATED_LOSS * (ranked[0].eig or 0)
         slight = recommended.difference is not None and -recommended.difference.value <= tolerated

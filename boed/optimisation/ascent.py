@@ -58,73 +58,86 @@ def _teams(search: Search) -> tuple[list[Array], Array]:
     return teams, pattern
 
 
+class _Slopes:
+    """Noisy slopes of the score along the movable positions, in shares of each range."""
+
+    def __init__(self, search: Search, until: float) -> None:
+        self.search, objective = search, search.objective
+        self.teams, self.pattern = _teams(search)
+        level = next((k for k in (3, 2, 1) if search.affordable(k, until) * 2**k > 1500), 0)
+        self.size, _ = objective.gauge.at(level, objective.reference)
+        self.seed = search.seed.spawn("ascent", search.evaluations)
+        self.work = 3 * objective.gauge.work
+
+    def at(self, point: Point, step: int) -> Array:
+        search, space, objective = self.search, self.search.space, self.search.objective
+        nudged, nudges = zip(*(_nudged(space, point, team) for team in self.teams), strict=True)
+        experiment = objective.reference.at(space.design(point))
+        designs = [space.design(each) for each in nudged]
+        seeds = (self.seed.spawn(step, k) for k in range(_PROBES))
+        probes = [Probe(experiment, designs, objective.gauge, self.size, seed) for seed in seeds]
+        found, meters = zip(*search.runner.map(changes, probes, self.work), strict=True)
+        self.work = objective.charge(list(meters))
+        search.count(1)
+        slope = np.zeros(space.size)
+        for team, nudge, change in zip(self.teams, nudges, np.mean(found, axis=0), strict=True):
+            slope[team] = self.pattern[team] @ change / nudge[team]
+        return slope - _penalty_slope(space, point)
+
+
+def _penalty_slope(space: Space, point: Point) -> Array:
+    problem, slope = space.problem, np.zeros(space.size)
+    for k in np.flatnonzero(movable(space)) if problem.goal.nats_per_cost else ():
+        moved, nudge = _nudged(space, point, np.arange(space.size) == k)
+        before, after = (problem.penalty(space.design(each)) for each in (point, moved))
+        slope[k] = (after - before) / nudge[k]
+    return slope
+
+
+class _Adam:
+    """Kingma and Ba's (2015) running means, which turn noisy slopes into steps of about 1."""
+
+    def __init__(self, space: Space) -> None:
+        self.mask, self.coupled, self.steps = movable(space), _coupled(space), 0
+        self.momentum, self.power = np.zeros((2, space.size))
+
+    def direction(self, slope: Array) -> Array:
+        self.steps += 1
+        warmth = 1 - 0.98**self.steps
+        if self.steps > 5:  # one wild outcome must not throw the design
+            limit = 5 * np.sqrt(self.power / warmth)
+            slope = slope.clip(-limit, limit)
+        self.momentum = 0.8 * self.momentum + 0.2 * slope
+        self.power = 0.98 * self.power + 0.02 * slope**2
+        typical = self.power[self.mask]
+        # Under a shared constraint the steps must keep their proportions.
+        power = typical.mean() if self.coupled else self.power + 0.1 * np.median(typical)
+        return self.momentum / (1 - 0.8**self.steps) / (np.sqrt(power / warmth) + 1e-300)
+
+
 def ascend(search: Search, until: float, rate: float) -> None:
     """Steps shrink from `rate`, a share of each range; the later points are averaged."""
-    space, objective, problem = search.space, search.objective, search.setup.problem
-    teams, pattern = _teams(search)
-    level = next((k for k in (3, 2, 1) if search.affordable(k, until) * 2**k > 1500), 0)
-    size, _ = objective.gauge.at(level, objective.reference)
-    point, begin, mask = search.best, search.progress, movable(space)
+    space, slopes, adam = search.space, _Slopes(search, until), _Adam(search.space)
+
+    def nearest_feasible(unit: Array, last: Point) -> Point:
+        point = space.feasible(np.where(adam.mask, space.from_unit(unit), last))
+        return last if point is None else point
+
+    point, begin = search.best, search.progress
     unit, recent = space.unit(point), []
-    momentum, power = np.zeros((2, space.size))
-    seed, work = search.seed.spawn("ascent", search.evaluations), 3 * objective.gauge.work
     for step in range(1, _MOST_STEPS + 1):
         share = max((search.progress - begin) / max(until - begin, 1e-9), step / _MOST_STEPS)
         if share >= 1:
             break
-        nudged, nudges = zip(*(_nudged(space, point, team) for team in teams), strict=True)
-        experiment, designs = (
-            objective.reference.at(space.design(point)),
-            [space.design(n) for n in nudged],
-        )
-        probes = [
-            Probe(experiment, designs, objective.gauge, size, seed.spawn(step, k))
-            for k in range(_PROBES)
-        ]
-        found = search.runner.map(changes, probes, work)
-        work = objective.charge([meter for _, meter in found])
-        search.count(1)
-        slope = np.zeros(space.size)
-        for team, nudge, change in zip(
-            teams, nudges, np.mean([c for c, _ in found], axis=0), strict=True
-        ):
-            slope[team] = pattern[team] @ change / nudge[team]
-        for k in np.flatnonzero(mask) if problem.goal.nats_per_cost else ():
-            moved, nudge = _nudged(space, point, np.arange(space.size) == k)
-            slope[k] -= (
-                problem.penalty(space.design(moved)) - problem.penalty(experiment.design)
-            ) / nudge[k]
-        if step > 5:  # one wild outcome must not throw the design
-            slope = np.clip(
-                slope, *(sign * 5 * np.sqrt(power / (1 - 0.98**step)) for sign in (-1, 1))
-            )
-        momentum, power = 0.8 * momentum + 0.2 * slope, 0.98 * power + 0.02 * slope**2
-        # Under a shared constraint the steps must keep their proportions.
-        scale = np.sqrt(
-            (power[mask].mean() if _coupled(space) else (power + 0.1 * np.median(power[mask])))
-            / (1 - 0.98**step)
-        )
-        unit = np.clip(
-            unit + rate * (1 - 0.95 * share) ** 2 * momentum / (1 - 0.8**step) / (scale + 1e-300),
-            0,
-            1,
-        )
-        if (stepped := space.feasible(np.where(mask, space.from_unit(unit), point))) is not None:
-            point = stepped
-        unit = np.where(
-            space.real | (np.abs(space.from_unit(unit) - point) > space.step),
-            space.unit(point),
-            unit,
-        )
+        unit = unit + rate * (1 - 0.95 * share) ** 2 * adam.direction(slopes.at(point, step))
+        point = nearest_feasible(unit := unit.clip(0, 1), point)
+        # On a grid, moves of less than a step are kept so that they can add up.
+        pushed = space.real | (np.abs(space.from_unit(unit) - point) > space.step)
+        unit = np.where(pushed, space.unit(point), unit)
         recent += [space.unit(point)] if share > 0.7 else []
-    average = (
-        space.feasible(np.where(mask, space.from_unit(np.mean(recent, axis=0)), point))
-        if recent
-        else None
-    )
     search.archive.append(search.best)
     # A gain too small to show in a few draws is still likely; only a clear loss is refused.
-    search.challenge(point if average is None else average, 2, -3)
+    search.challenge(nearest_feasible(np.mean(recent, axis=0), point) if recent else point, 2, -3)
 
 
 def _coupled(space: Space) -> bool:

@@ -156,40 +156,43 @@ class Search:
         With `adopt`, the winner becomes the search's best design.
         """
         points = distinct(points)
-        holder = points[0]
-        dropped: list[Point] = []
+        order, running = np.arange(len(points)), len(points)  # the first `running` are still in
         for level in range(first_level, min(last_level, TOP_LEVEL) + 1):
             # Later levels need their turn too, so none takes all that is left.
             room = self.affordable(level, until) // (2 if first_level < level < last_level else 1)
-            if level > first_level and room < min(2, len(points)):
+            if level > first_level and room < min(2, running):
                 break
-            if len(points) > (room := max(room, 2)):
-                kept = [holder, *(point for point in points if point is not holder)][:room]
-                dropped, points = (
-                    [p for p in points if not any(p is q for q in kept)] + dropped,
-                    kept,
-                )
-            rows = self.scores(points, level)
+            leaders = np.cumsum(order[:running] > 0) < max(room, 2)
+            running = _thin(order, leaders)
+            rows = self.scores([points[k] for k in order[:running]], level)
             if not np.isfinite(rows).any():
                 break
-            order = np.argsort(-rows.mean(axis=1), kind="stable")
-            points, rows = [points[k] for k in order], rows[order]
+            ranks = np.argsort(-rows.mean(axis=1), kind="stable")
+            order[:running], rows = order[ranks], rows[ranks]
             if adopt:
-                self.adopt(points[0], float(rows[0].mean()))
-            alive = np.arange(len(points)) < max(
-                len(points) // (4 if level < 2 else 2), keep + 1, 3
-            )
-            if level >= 2:
-                lead = rows[0] - rows
-                alive &= ~(lead.mean(axis=1) > 4 * lead.std(axis=1) / math.sqrt(2**level - 1)) | (
-                    np.arange(len(points)) < keep
-                )
-            alive |= np.array([point is holder for point in points])
-            dropped = [p for p, own in zip(points, alive, strict=True) if not own] + dropped
-            points = [p for p, own in zip(points, alive, strict=True) if own]
-            if len(points) == 1:
+                self.adopt(points[order[0]], float(rows[0].mean()))
+            if (running := _thin(order, _contending(rows, level, keep))) == 1:
                 break
-        return points + dropped
+        return [points[k] for k in order]
+
+
+def _contending(rows: Array, level: int, keep: int) -> Array:
+    """Of scores sorted best first: a share of the leaders, less those shown to be worse."""
+    places = np.arange(len(rows))
+    leading = places < max(len(rows) // (4 if level < 2 else 2), keep + 1, 3)
+    if level < 2:
+        return leading
+    lead = rows[0] - rows
+    beaten = lead.mean(axis=1) > 4 * lead.std(axis=1) / math.sqrt(2**level - 1)
+    return leading & (~beaten | (places < keep))
+
+
+def _thin(order: Array, kept: Array) -> int:
+    """Of the first in `order`, bring those kept and number 0 to the front; give how many."""
+    first = order[: len(kept)]
+    kept = kept | (first == 0)
+    first[:] = np.concatenate([first[kept], first[~kept]])
+    return int(kept.sum())
 
 
 def distinct(points: list[Point]) -> list[Point]:

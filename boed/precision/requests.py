@@ -81,7 +81,8 @@ def next_pilot(
         final_replicates(experiment) // 2,
     )
     cost = needs(experiment, seen, size, count)
-    if not allowance.scaled(0.15).covers(cost):
+    # Where the budget sets the size and the inner size stays, a pilot has little to tell.
+    if not allowance.scaled(0.15 if plan.reaches or leap > 1 else 0.03).covers(cost):
         return None
     return Request(estimator, size, count, ("pilot", turn), cost.work, 0.3 * allowance.work)
 

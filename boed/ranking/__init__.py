@@ -6,6 +6,6 @@ are widened until they hold at once.
 """
 
 from boed.ranking.ranker import Ranker, default_tolerance
-from boed.ranking.standing import Entry, Standing
+from boed.ranking.standing import Entry, Standing, standings_of
 
-__all__ = ["Entry", "Ranker", "Standing", "default_tolerance"]
+__all__ = ["Entry", "Ranker", "Standing", "default_tolerance", "standings_of"]

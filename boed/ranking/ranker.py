@@ -11,7 +11,7 @@ from boed.precision.forecast import Allowance
 from boed.precision.interval import MISS_RATE
 from boed.precision.pursuit import Pursuit
 from boed.precision.requests import Request
-from boed.ranking.standing import Entry, Standing
+from boed.ranking.standing import Standing
 from boed.results import Estimate
 from boed.sampling import Seed
 
@@ -28,7 +28,7 @@ class Ranker:
     def __init__(
         self,
         setup: Setup,
-        entries: list[Entry],
+        standings: list[Standing],
         runner: Runner,
         seed: Seed,
         effort: float = 1.0,
@@ -38,7 +38,7 @@ class Ranker:
         """`effort` scales the budget; `share` is of what is left of the user's caps."""
         self.share, self.asked = share, tolerance or runner.settings.tolerance
         self.setup, self.runner, self.seed, self.settings = setup, runner, seed, runner.settings
-        self.standings = [Standing(entry, setup, self.settings.estimator) for entry in entries]
+        self.standings = standings
         self.budget = effort * self._budget()
         self.spent = 0.0
 

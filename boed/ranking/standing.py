@@ -135,3 +135,7 @@ class Standing:
                 "model_runs": pursuit.model_runs,
             }
         )
+
+
+def standings_of(entries: list[Entry], setup: Setup, estimator: str) -> list[Standing]:
+    return [Standing(entry, setup, estimator) for entry in entries]
