@@ -20,11 +20,19 @@ def _trial(task: tuple[Path, dict[str, float], int]) -> list[tuple[bool, bool, b
         boed.rank(boed.load(path, data=data if data.exists() else None), seed=seed, workers=1),
         [],
     )
-    for own in result:
-        low, high = own.interval[0], math.inf if own.interval[1] is None else own.interval[1]
-        miss = max(low - answers[own.name], answers[own.name] - high) - _ROUNDING
+    for estimate in result:
+        low, high = (
+            estimate.interval[0],
+            math.inf if estimate.interval[1] is None else estimate.interval[1],
+        )
+        miss = max(low - answers[estimate.name], answers[estimate.name] - high) - _ROUNDING
         found.append(
-            (miss <= 0, own.converged, own.converged and miss > high - low, result.seconds)
+            (
+                miss <= 0,
+                estimate.converged,
+                estimate.converged and miss > high - low,
+                result.seconds,
+            )
         )
     return found
 

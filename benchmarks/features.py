@@ -162,7 +162,7 @@ COMMANDS = {
 def _summary(case: Callable[[], boed.Ranking]) -> tuple[float, str, bool]:
     importlib.import_module("boed.api")  # imports are timed with the commands
     result, seconds = timed(case)
-    return seconds, result.best.plan.estimator, all(own.converged for own in result)
+    return seconds, result.best.plan.estimator, all(estimate.converged for estimate in result)
 
 
 def _loop(rounds: int, chosen: bool, seed: int) -> tuple[list[float], float]:

@@ -106,15 +106,15 @@ def _vnmc(case: rivals.Case, truth: float) -> Reached:
     options = []
     for steps in (150, 600):
         batch, training = timed(partial(rivals.pyro_vnmc, case, steps))
-        own = _planned(batch, truth, 1, [64, 256, 1024])
+        reached = _planned(batch, truth, 1, [64, 256, 1024])
         options.append(
             Reached(
-                own.seconds + training,
-                own.rmse,
-                f"{steps} training steps ({training:.1f} s); {own.setting}",
+                reached.seconds + training,
+                reached.rmse,
+                f"{steps} training steps ({training:.1f} s); {reached.setting}",
             )
         )
-    return min(options, key=lambda own: (own.rmse, own.seconds))
+    return min(options, key=lambda reached: (reached.rmse, reached.seconds))
 
 
 def _pyapprox(case: rivals.Case, truth: float) -> Reached:
@@ -226,16 +226,13 @@ def _own_pairs() -> float:
             timed(
                 partial(
                     runner.replicates,
-                    [
-                        Job(experiment, POOL, Size(4096, 4096), Seed(turn).spawn(k))
-                        for k in range(4)
-                    ],
-                    1e8,
+                    Job(experiment, POOL, Size(4096, 4096), Seed(turn)).stacked(range(8)),
+                    4e8,
                 )
             )[1]
             for turn in range(7)
         ]
-    return 1e9 * float(np.median(seconds)) / (4 * 2 * 4096**2)  # each replicate scores two pools
+    return 1e9 * float(np.median(seconds)) / (8 * 2 * 4096**2)  # each replicate scores two pools
 
 
 def _pyro_pairs(n_outer: int, n_inner: int, repeats: int) -> float:
@@ -246,25 +243,25 @@ def _pyro_pairs(n_outer: int, n_inner: int, repeats: int) -> float:
 def main(only: list[str], seeds: int = 0) -> None:
     if selected(["pairs"], only):
         heading("Whole estimate on 15 samples", "Nanoseconds a pair", "Peak MB", "Times slower")
-        own, memory = _isolated(_own_pairs)
-        row("boed pool, N = M = 4,096", own, round(memory), "")
+        ours, memory = _isolated(_own_pairs)
+        row("boed pool, N = M = 4,096", ours, round(memory), "")
         for shape in ((4096, 4096, 3), (16, 4096, 60), (128, 512, 60), (8, 16384, 60)):
             peer, memory = _isolated(partial(_pyro_pairs, *shape))
             row(
                 f"Pyro nmc_eig, N = {shape[0]:,}, M = {shape[1]:,}",
                 peer,
                 round(memory),
-                round(peer / own),
+                round(peer / ours),
             )
     heading("Problem", "Tool", "Seconds", "RMSE", "Peak MB", "Times slower", "Setting")
     for name in selected(PROBLEMS, only):
         scenario, design, truth, case, peers = PROBLEMS[name]
         truth = truth or boed.estimate(boed.define(**scenario), design, tolerance=5e-4).eig
-        own, memory = _isolated(partial(_boed, scenario, design, truth))
-        row(name, "boed", own.seconds, own.rmse, round(memory), "", own.setting)
+        ours, memory = _isolated(partial(_boed, scenario, design, truth))
+        row(name, "boed", ours.seconds, ours.rmse, round(memory), "", ours.setting)
         for peer in peers:
             reached, memory = _isolated(partial(peer, case, truth))
-            ratio = f"{'over ' * (reached.rmse > ERROR)}{reached.seconds / own.seconds:.3g}"
+            ratio = f"{'over ' * (reached.rmse > ERROR)}{reached.seconds / ours.seconds:.3g}"
             row(
                 name,
                 NAMES[peer],

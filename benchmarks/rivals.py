@@ -66,7 +66,7 @@ AB_TEST = Case(
 
 def _concentration(xp: Any, z: list[Any], t: Any) -> Any:
     ka, ke, volume = (
-        median * xp.exp(0.05**0.5 * own) for median, own in zip((1, 0.1, 20), z, strict=True)
+        median * xp.exp(0.05**0.5 * normal) for median, normal in zip((1, 0.1, 20), z, strict=True)
     )
     return 400 / volume * ka / (ka - ke) * (xp.exp(-ke * t) - xp.exp(-ka * t))
 
@@ -174,13 +174,18 @@ def pyro_vnmc(case: Case, steps: int) -> Callable[[int, int], float]:
     root = torch.linalg.cholesky((z - known @ weights).T.cov()).float()
 
     def guide(readings: dict, design: Any, *labels: Any) -> None:
-        own = features(readings["y"][:1])
-        mean = own @ weights.float() + own @ pyro.param("shift", 0 * weights.float()) @ root.T / 4
+        inputs = features(readings["y"][:1])
+        mean = (
+            inputs @ weights.float()
+            + inputs @ pyro.param("shift", 0 * weights.float()) @ root.T / 4
+        )
         shape = pyro.param(
             "shape", torch.eye(case.dimension), constraint=distributions.constraints.lower_cholesky
         )
         size = (
-            (own @ pyro.param("size", torch.zeros(own.shape[-1], 1)) / 4).exp().expand(mean.shape)
+            (inputs @ pyro.param("size", torch.zeros(inputs.shape[-1], 1)) / 4)
+            .exp()
+            .expand(mean.shape)
         )
         noise = distributions.MultivariateNormal(
             torch.zeros(case.dimension), scale_tril=root @ shape
@@ -221,8 +226,8 @@ def pyapprox(case: Case, n_outer: int, n_inner: int, seed: int) -> float:
         for extra, n in ((len(design), n_outer), (0, n_inner))
     )
     means = [
-        case.mean(np, list(own if case.uniform else special.ndtri(own)), design)
-        for own in (outer[: case.dimension], inner)
+        case.mean(np, list(points if case.uniform else special.ndtri(points)), design)
+        for points in (outer[: case.dimension], inner)
     ]
     likelihood = GaussianOEDInnerLoopLikelihood(np.full(len(design), case.sd(None) ** 2), backend)
     noise, weights = (
@@ -246,7 +251,7 @@ def bayesdesign(case: Case, points: int, features: int) -> Callable[[int], float
     )
     means = case.mean(np, list(draws), np.array(case.design)[:, None])
     ends = np.quantile(generator.normal(means, case.sd(means)), [2e-4, 1 - 2e-4], axis=1).T
-    readings = Grid(**{f"y{k}": np.linspace(*own, features) for k, own in enumerate(ends)})
+    readings = Grid(**{f"y{k}": np.linspace(*span, features) for k, span in enumerate(ends)})
 
     def likelihood(params: Any, seen: Any, designs: Any) -> Any:
         z, log = [getattr(params, f"z{k}") for k in range(case.dimension)], 0 * designs.only

@@ -1,7 +1,13 @@
 """The designs that the default search finds, each scored on fresh draws."""
 
+import contextlib
+import importlib
 import time
+from collections import Counter
+from collections.abc import Callable
 from functools import partial
+from typing import Any
+from unittest import mock
 
 import numpy as np
 
@@ -9,8 +15,10 @@ import boed
 from benchmarks.common import bundled, heading, row, sections, selected, timed
 from boed.evidence.preparation import prepare
 from boed.execution.runner import Runner
+from boed.optimisation import search as stages
 from boed.optimisation.objective import Objective
 from boed.optimisation.space import Space
+from boed.optimisation.surrogate import Surrogate
 from boed.sampling import Seed
 from boed.settings import Settings
 
@@ -29,7 +37,7 @@ CASES = {
     "no gap": (_without_gap, 4.60, 0.004),
     "death process": (lambda: bundled("death_process"), 0.9830, 1e-4),
     "docking": (lambda: bundled("docking"), 1.0835, 1e-3),
-    "location finding": (lambda: bundled("location_finding"), 8.9, 0.03),
+    "location finding": (lambda: bundled("location_finding"), 8.9, 0.02),
 }
 
 
@@ -83,7 +91,10 @@ def _small_problems(seeds: int) -> None:
     heading("Problem", "Seeds that find the exact optimum")
     for name, (problem, best) in cases.items():
         found = (boed.search(problem, seed=seed).best.design for seed in range(1, seeds + 1))
-        row(name, f"{sum(np.allclose(*own.values(), best, atol=0.01) for own in found)} of {seeds}")
+        row(
+            name,
+            f"{sum(np.allclose(*each.values(), best, atol=0.01) for each in found)} of {seeds}",
+        )
     turned = boed.define(
         parameters=two,
         design={"x": {"low": 0, "high": 4}},
@@ -95,9 +106,9 @@ def _small_problems(seeds: int) -> None:
     ]
     row(
         "fifty equal designs: all tied",
-        f"{sum(all(d.tied_with_best for d in own) for own in results)} of {seeds}",
+        f"{sum(all(d.tied_with_best for d in each) for each in results)} of {seeds}",
     )
-    held = sum(own.best.interval[0] <= np.log(2) / 2 <= own.best.interval[1] for own in results)
+    held = sum(each.best.interval[0] <= np.log(2) / 2 <= each.best.interval[1] for each in results)
     row("fifty equal designs: the first's interval holds", f"{held} of {seeds}")
 
 
@@ -114,13 +125,43 @@ def _stations(seeds: int) -> None:
     found = [boed.search(problem, seed=seed).best.design for seed in range(1, seeds + 1)]
     ranked = boed.rank(problem, {"all": best.design, **dict(enumerate(found))}, seed=_FRESH + 1)
     heading("Stations", "Best of all", "Seeds tied with it", "Largest shortfall")
-    tied = sum(own.tied_with_best for own in ranked if own.name != "all")
+    tied = sum(estimate.tied_with_best for estimate in ranked if estimate.name != "all")
     row(
         f"{len(designs)} subsets",
         f"{best.eig:.3f}",
         f"{tied} of {seeds}",
         ranked[0].eig - ranked[-1].eig,
     )
+
+
+def _overhead() -> None:
+    """Seconds that the global stage spends in the Gaussian process, and in all else."""
+    spent: Counter[str] = Counter()
+
+    def clocked(label: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            result, seconds = timed(partial(function, *arguments))
+            spent.update({label: seconds})
+            return result
+
+        return call
+
+    def stage(*arguments: Any) -> None:
+        with mock.patch.object(Objective, "scores", clocked("eig", Objective.scores)):
+            bayes(*arguments)
+
+    heading("Global stage", "Seconds in the surrogate", "Seconds in the EIG")
+    bayes = stages.bayes
+    row("importing scikit-optimize", timed(partial(importlib.import_module, "skopt"))[1], "")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(mock.patch.object(stages, "bayes", stage))
+        for method in ("fit", "promise", "likeness"):
+            timer = clocked("surrogate", getattr(Surrogate, method))
+            stack.enter_context(mock.patch.object(Surrogate, method, timer))
+        for name in ("nonlinear", "death_process", "pharmacokinetics", "enzyme"):
+            spent.clear()
+            boed.choose(bundled(name), effort=1)
+            row(name, spent["surrogate"], spent["eig"])
 
 
 def main(only: list[str], seeds: int = 10) -> None:
@@ -152,6 +193,8 @@ def main(only: list[str], seeds: int = 10) -> None:
             float(np.median(times)),
             max(times),
         )
+    if selected(["overhead"], only):
+        _overhead()
     if selected(["small"], only):
         _small_problems(seeds)
     if selected(["stations"], only):

@@ -85,8 +85,8 @@ def rank(problem: Problem, designs: Designs | None = None, **options: Any) -> Ra
                 else ((f"design {k}", d) for k, d in enumerate(designs, 1))
             )
             entries = [
-                Entry(str(name), "candidate", problem.read_design(own, str(name)))
-                for name, own in pairs
+                Entry(str(name), "candidate", problem.read_design(values, str(name)))
+                for name, values in pairs
             ]
         if not 0 < len(entries) <= limits.CANDIDATES:
             raise InputError(
@@ -178,8 +178,8 @@ def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> In
         standings = standings_of(_candidates(problem), setup, AUTO)
         name, values = _one_design(problem, design)
         experiment = Experiment(setup, problem.read_design(values))
-        for own in (experiment, *(s.pursuit.experiment for s in standings[:50] if s.pursuit)):
-            own.outer(Seed(0), 8 if setup.slow else min(8 * own.batch, 1024))
+        for trial in (experiment, *(s.pursuit.experiment for s in standings[:50] if s.pursuit)):
+            trial.outer(Seed(0), 8 if setup.slow else min(8 * trial.batch, 1024))
         if setup.slow and experiment.has_plugin_likelihood and experiment.has_density:
             check_likelihood(experiment, 100)
         return inspect(
@@ -227,7 +227,8 @@ def _one_design(
 ) -> tuple[str, Mapping[str, Any] | Design]:
     if design is None:
         design = next(
-            (name for name, own in problem.candidates.items() if not problem.breaks(own)), None
+            (name for name, values in problem.candidates.items() if not problem.breaks(values)),
+            None,
         )
     if design is None:
         space = Space(problem)

@@ -16,9 +16,10 @@ from boed.estimators.ceiling import ceiling
 from boed.estimators.replicate import Job, replicates
 from boed.evidence.annealing import annealed
 from boed.evidence.bounds import Bounds
+from boed.evidence.effort import Effort
 from boed.evidence.integrand import Integrand
 from boed.evidence.pool import scan
-from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.proposals import Fitter
 from boed.precision.interval import Summary
 from boed.sampling import Seed
 

@@ -53,8 +53,12 @@ class _Limited(Distribution):
     def largest(self) -> Array | None:
         if not self.is_discrete or any((e != np.floor(e)).any() for e in (self.low, self.high)):
             return None
-        own = self.base.largest()
-        top = self.high if own is None else np.minimum(np.maximum(own, self.low), self.high)
+        unlimited = self.base.largest()
+        top = (
+            self.high
+            if unlimited is None
+            else np.minimum(np.maximum(unlimited, self.low), self.high)
+        )
         return top if np.isfinite(top).all() else None
 
 
@@ -107,8 +111,8 @@ class Truncated(_Limited):
         return self.base.guide(x) - self._log_mass(self.high)
 
     def coordinates(self, x: Array) -> list[Array] | None:
-        own = None if varies(self.low) or varies(self.high) else self.base.coordinates(x)
-        return own and [*own, self._log_mass(self.high)]
+        inherited = None if varies(self.low) or varies(self.high) else self.base.coordinates(x)
+        return inherited and [*inherited, self._log_mass(self.high)]
 
     def scores(self, x: Array) -> list[Score]:
         return [*self.base.scores(x), Score(-ONE, 0 * ONE)]
@@ -147,8 +151,8 @@ class Censored(_Limited):
         if shape[-1] < 64 or there.shape[-2] > 1 or there.mean() > 0.3:
             return compute(self)
         result = np.zeros(shape := np.broadcast_shapes(shape, there.shape))
-        *own, outer = np.nonzero(np.broadcast_to(there[..., 0, :], (*shape[:-2], shape[-1])))
-        places = (*own, np.arange(shape[-2])[:, None], outer)
+        *elements, outer = np.nonzero(np.broadcast_to(there[..., 0, :], (*shape[:-2], shape[-1])))
+        places = (*elements, np.arange(shape[-2])[:, None], outer)
         result[places] = compute(self.map(lambda array: np.broadcast_to(array, shape)[places]))
         return result
 
@@ -175,8 +179,8 @@ class Censored(_Limited):
         return seen + [(there.astype(float), log_chance) for there, log_chance in self._ends(x)]
 
     def coordinates(self, x: Array) -> list[Array] | None:
-        own = self.base.coordinates(x)
-        return own and [*own, *(probit for _, probit in self._ends(x, probit=True))]
+        inherited = self.base.coordinates(x)
+        return inherited and [*inherited, *(probit for _, probit in self._ends(x, probit=True))]
 
     def scores(self, x: Array) -> list[Score]:
         inside = self._inside(x)

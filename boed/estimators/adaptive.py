@@ -15,10 +15,10 @@ from boed.arrays import log_sum_exp
 from boed.estimators.base import Estimator, Size, Terms, starting
 from boed.evidence.adaptive import adaptive_evidence
 from boed.evidence.bounds import Bounds
+from boed.evidence.effort import FIRST_DRAWS, GROWTH
 from boed.evidence.experiment import Experiment, Outer
 from boed.evidence.integrand import Integrand
 from boed.evidence.ladder import Evidence
-from boed.evidence.proposals import FIRST_DRAWS, GROWTH
 from boed.sampling import Seed
 
 

@@ -46,7 +46,7 @@ def _seen_exactly(experiment: Experiment) -> Model | None:
     used = model.reached(model.observations, {*model.parameters}) & model.blocks.keys()
     hidden = [name for name in model.parameters if name not in used]
     upstream = model.ancestors(
-        [*hidden, *(name for own in goal.targets for name in own.expression.names)]
+        [*hidden, *(name for target in goal.targets for name in target.expression.names)]
     )
     if not goal.targets or experiment.problem.data or upstream & used:
         return None

@@ -16,6 +16,7 @@ from boed.estimators.base import Estimator, Size, Terms, needs_density
 from boed.evidence.adaptive import adaptive_evidence, sampled_evidence
 from boed.evidence.bounds import Bounds
 from boed.evidence.draws import remembered
+from boed.evidence.effort import FIRST_DRAWS, GROWTH
 from boed.evidence.experiment import Experiment, Outer
 from boed.evidence.groups import Groups
 from boed.evidence.hierarchy import shared_evidence
@@ -23,7 +24,6 @@ from boed.evidence.integrand import Integrand, Points
 from boed.evidence.ladder import Evidence
 from boed.evidence.meter import Meter
 from boed.evidence.plates import Plates, find_plates
-from boed.evidence.proposals import FIRST_DRAWS, GROWTH
 from boed.sampling import Seed
 
 _MANY_COORDINATES = 20

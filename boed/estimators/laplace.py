@@ -10,9 +10,9 @@ import numpy as np
 
 from boed.estimators.base import Estimator, Size, Terms, needs_density, starting
 from boed.evidence.bounds import Bounds
-from boed.evidence.climbing import Climber
 from boed.evidence.experiment import Experiment
 from boed.evidence.integrand import Integrand
+from boed.evidence.slopes import curvature
 from boed.sampling import Seed
 
 
@@ -29,7 +29,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
     outer = experiment.outer(seed.spawn("outer"), size.n_outer, widen=False)
     integrand = Integrand(experiment, outcome=True, goal=False)
     z, count = outer.draws.z[integrand.free, 0].T, size.n_outer
-    precision = Climber(integrand, outer.given).curvature(z, outer.draws.state)
+    precision = curvature(integrand, z, outer.draws.state, outer.given)
     held = experiment.targets.held
     kept = [
         k for k, row in enumerate(integrand.free) if experiment.targets.everything or row in held

@@ -82,7 +82,8 @@ class Pools:
         for pool in (self.fresh, self.own):
             alone = self.scan(pool, outer.given, outcome=False, goal=True).log_evidence
             joint = [
-                self.scan(pool, {**outer.given, **own}, goal=True).log_evidence for own in outcomes
+                self.scan(pool, {**outer.given, **outcome}, goal=True).log_evidence
+                for outcome in outcomes
             ]
             ends.append(np.fmax(np.array(joint) - alone, -np.inf))
         return Bounds(*ends)

@@ -122,20 +122,25 @@ def replicates(job: Job, deadline: float = math.inf) -> list[Replicate]:
         seeds = (job.seed.spawn(turn) for turn in range(size.rounds))
         rounds = [_reduced(estimate(experiment, size, seed), copies) for seed in seeds]
         found = rounds[0] if size.rounds == 1 else _combined(rounds)
-    work = meter.work + experiment.call_cost * len(meter.calls)
-    cost = (
-        work / copies,
-        math.ceil(meter.model_runs / copies),
-        (time.perf_counter() - start) / copies,
+    work, seconds = (
+        meter.work + experiment.call_cost * len(meter.calls),
+        time.perf_counter() - start,
     )
     return [
         Replicate(
-            lower,
-            upper,
-            None if math.isnan(value) else value,
-            *weighting,
-            inner_size if math.isfinite(inner_size) else None,
-            *cost,
+            lower=lower,
+            upper=upper,
+            value=None if math.isnan(value) else value,
+            log_weight=log_weight,
+            largest=largest,
+            draws=draws,
+            outer_size=outer,
+            inner_size=inner if math.isfinite(inner) else None,
+            work=work / copies,
+            model_runs=math.ceil(meter.model_runs / copies),
+            seconds=seconds / copies,
         )
-        for lower, upper, value, *weighting, inner_size in np.transpose(found).tolist()
+        for lower, upper, value, log_weight, largest, draws, outer, inner in np.array(
+            found
+        ).T.tolist()
     ]

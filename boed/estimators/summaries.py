@@ -88,8 +88,8 @@ def summaries_of(readings: list[Array], goal: Array) -> Array:
         bends = (
             _with_bends(scores, n) for n in (0, min(most - 3 * plain.shape[1], _RANDOM_FEATURES))
         )
-        options += [np.hstack([plain, scores**2, own]) for own in bends]
-    fits = [_regressed(own, goal) for own in options]
+        options += [np.hstack([plain, scores**2, option]) for option in bends]
+    fits = [_regressed(option, goal) for option in options]
     best = int(np.argmin([criterion for _, criterion in fits]))
     fitted, features = fits[best][0], options[best]
     if plain.shape[1] <= 2:

@@ -63,9 +63,10 @@ def _goal(experiment: Experiment, outer: Outer) -> Array:
 
 def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) -> Array:
     names, count = experiment.model.observations, len(training.log_weight)
-    goal = np.concatenate([_goal(experiment, own) for own in (training, outer)])
+    goal = np.concatenate([_goal(experiment, sample) for sample in (training, outer)])
     readings = [
-        np.concatenate([own.given[name] for own in (training, outer)], axis=-1) for name in names
+        np.concatenate([sample.given[name] for sample in (training, outer)], axis=-1)
+        for name in names
     ]
     # Coordinates of the prior have a known density; any other goal is judged against its rivals.
     known = not experiment.problem.data and not experiment.targets.names

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from boed.arrays import Array
 from boed.evidence.experiment import Experiment, chosen, log_density
 from boed.model.ode import SOLUTION
 from boed.sampling import Seed
@@ -21,7 +22,7 @@ def loosened(experiment: Experiment) -> Experiment:
         return experiment
     outer = experiment.outer(Seed(0).spawn("accuracy"), _TRIALS, widen=False)
 
-    def scored(trial: Experiment, shift: int = 0) -> np.ndarray:
+    def scored(trial: Experiment, shift: int = 0) -> Array:
         given = chosen(outer.given, np.roll(np.arange(_TRIALS), shift))
         return log_density(trial.outcome_factors(trial.scope(outer.draws, given), given))[0]
 

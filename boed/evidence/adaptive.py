@@ -5,10 +5,11 @@ import numpy as np
 from boed.arrays import Array, log_sum_exp, product, shares, spans
 from boed.evidence.annealing import CHAINS, annealed
 from boed.evidence.bounds import Bounds
+from boed.evidence.effort import Effort
 from boed.evidence.experiment import Outer, chosen
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.ladder import Evidence, Rung, climb_ladder
-from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.proposals import Fitter
 from boed.evidence.targets import Given
 from boed.sampling import Seed
 

@@ -8,9 +8,10 @@ likelihood is remembered as a Gaussian in those values, and combined afresh with
 import numpy as np
 
 from boed.arrays import Array
-from boed.evidence.climbing import Climber, Peaks
+from boed.evidence.climbing import Peaks
 from boed.evidence.groups import Groups
 from boed.evidence.plates import Plates
+from boed.evidence.slopes import local_shape
 
 _STEP = 0.05  # in prior sds
 _FURTHEST = 8.0
@@ -68,9 +69,10 @@ class Anchors:
 
     def tilt_by(self, groups: Groups, places: Array, nudge: float) -> None:
         """From slots `(1 + shared coordinates, places)`: the anchors, then a nudge of each."""
-        count, columns = 1 + self.shared.shape[1], np.arange(groups.n_columns)
+        count, state = 1 + self.shared.shape[1], np.zeros((1, groups.n_columns), int)
         start, information = self.starts(groups, np.tile(places, count))
-        unforeseen = Climber(groups, groups.columns).slope(start, 0 * columns[None], information)
+        precision = information + np.eye(groups.dimension)
+        unforeseen = local_shape(groups, start, state, groups.columns, precision).slope - start
         inverse = np.linalg.pinv(_linearised(groups, start)[1], rtol=1e-9)
         slopes = (unforeseen[:, None] @ inverse).reshape(count, len(places), *self.slope.shape[1:])
         tilt = np.nan_to_num((slopes[1:] - slopes[0]) / nudge, posinf=0, neginf=0)

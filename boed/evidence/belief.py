@@ -63,8 +63,10 @@ class Belief:
         component = _chosen(self.fitted.shares, points[0])
         z = np.empty(spread.shape)
         for k in np.unique(component):
-            own = component == k
-            z[:, own] = self.fitted.means[k, :, None] + self.fitted.roots[k] @ spread[:, own]
+            members = component == k
+            z[:, members] = (
+                self.fitted.means[k, :, None] + self.fitted.roots[k] @ spread[:, members]
+            )
         state = self.states[component]
         parts = np.where(self.states[:, None] == state, self.fitted.log_parts(z.T), -np.inf)
         return z, state, log_standard_normal(z) - log_sum_exp(parts)

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from boed.arrays import Array, spans
+from boed.arrays import Array
 from boed.evidence.experiment import chosen
-from boed.evidence.integrand import Integrand, Points, height
+from boed.evidence.integrand import Integrand, Points
+from boed.evidence.slopes import local_shape
 from boed.evidence.targets import Given
 
 _LONGEST_STEP = 2.0  # in prior sds, for each coordinate
@@ -93,8 +94,8 @@ class Climber:
         for turn in range(steps):
             here, states = centre[active], state[None, active]
             given = chosen(self.given, outcome[active])
-            value, slope, curvature, settled = self._local(
-                here, states, given, precision[active], turn
+            value, slope, curvature, settled = local_shape(
+                self.integrand, here, states, given, precision[active], turn
             )
             precision[active], top[active] = curvature + prior[active], value
             pulled = slope - pull[active, None] * (here - anchor[active])
@@ -152,112 +153,3 @@ class Climber:
         rises = heights - stride.height - stride.pull * strain / 2
         best = rises.argmax(axis=0), np.arange(count)
         return tried[:, *best].T, heights[best], rises[best]
-
-    def slope(self, at: Array, state: Array, information: Array) -> Array:
-        """Of the posterior, at one point for each outcome."""
-        return self._local(at, state, self.given, information + np.eye(at.shape[1]), 0)[1] - at
-
-    def curvature(self, at: Array, state: Array) -> Array:
-        """The precision at one point for each outcome, with differences rescaled until they fit."""
-        unit = np.eye(at.shape[1])
-        precision = np.tile(10 * unit, (len(at), 1, 1))
-        for turn in range(10):
-            *_, information, settled = self._local(at, state, self.given, precision, turn)
-            precision = information + unit
-            if turn and settled.all():
-                break
-        return precision
-
-    def _local(
-        self, at: Array, state: Array, given: Given, precision: Array, turn: int
-    ) -> tuple[Array, Array, Array, Array]:
-        """Height, slope, information, and whether the differences were taken at a fitting scale."""
-        trial = Points(np.repeat(at[:1].T[:, None], 2, axis=1), state[:, :1])
-        scored = self.integrand.has_scores(trial, chosen(given, slice(1)))
-        count, dimension = at.shape
-        local = self._scoring if scored else self._secants
-        parts = [
-            local(at[part], state[:, part], chosen(given, part), precision[part], turn)
-            for part in spans(count, self.integrand.batch // (dimension + 1 if scored else 4))
-        ]
-        value, slope, information, settled = (
-            np.concatenate(own) for own in zip(*parts, strict=True)
-        )
-        broken = ~(np.isfinite(slope).all(axis=1) & (np.abs(information).max(axis=(1, 2)) < 1e28))
-        slope[broken], information[broken] = 0, 0
-        # Keeps the matrix positive definite when its entries span more than a double's digits.
-        np.einsum("nii->ni", information)[...] *= 1 + 1e-13
-        return value, slope, information, settled
-
-    def _scoring(
-        self, at: Array, state: Array, given: Given, precision: Array, turn: int
-    ) -> tuple[Array, ...]:
-        count, dimension = at.shape
-        # A fixed share of the posterior's width moves the output clear of its rounding.
-        width = np.einsum("nii->in", precision) ** -0.5
-        step = np.minimum(0.03 * width, 1e-3)
-        probes = at.T[:, None] + np.eye(dimension, dimension + 1, 1)[:, :, None] * step[:, None]
-        factors = self.integrand.every_factor(Points(probes, state), given)
-        bases = [(distribution.first_inner(), value) for distribution, value in factors]
-        slope, rows = np.zeros((dimension, count)), [np.zeros((0, dimension, count))]
-        for (distribution, value), (base, _) in zip(factors, bases, strict=True):
-            for coordinate, score in zip(
-                distribution.coordinates(value) or [], base.scores(value), strict=True
-            ):
-                if coordinate.shape[-2] == 1:
-                    continue
-                change = coordinate[..., 1:, :] - coordinate[..., :1, :]
-                if not np.isfinite(change).all():
-                    change[~np.isfinite(change)] = 0
-                shape = np.broadcast_shapes(change.shape, score.slope.shape, (1, 1, count))
-                slope += (
-                    np.broadcast_to(change * score.slope, shape)
-                    .reshape(-1, dimension, count)
-                    .sum(axis=0)
-                )
-                if score.information.any():
-                    rows.append(
-                        np.broadcast_to(change * np.sqrt(score.information), shape).reshape(
-                            -1, dimension, count
-                        )
-                    )
-        jacobian = np.concatenate(rows)
-        if dimension <= 4:
-            information = np.einsum("rin,rjn->ijn", jacobian, jacobian).transpose(2, 0, 1)
-        else:
-            jacobian = np.ascontiguousarray(jacobian.transpose(2, 0, 1))
-            information = jacobian.swapaxes(1, 2) @ jacobian
-        self.integrand.experiment.meter.add(jacobian.size * (4 + dimension / 4))
-        information = information / (step.T[:, :, None] * step.T[:, None])
-        value = np.broadcast_to(height(bases)[0], count)
-        return value, (slope / step).T, information, np.ones(count, bool)
-
-    def _secants(
-        self, at: Array, state: Array, given: Given, precision: Array, turn: int
-    ) -> tuple[Array, ...]:
-        """Differences one posterior sd apart, which see through kinks, steps and walls."""
-        count, dimension = at.shape
-        factor, unit = np.linalg.cholesky(precision), np.eye(dimension)
-        first, second = np.triu_indices(dimension, 1)
-        pattern = np.concatenate(
-            [np.zeros((1, dimension)), unit, -unit, unit[first] + unit[second]]
-        )
-        probes = at[:, None] + pattern @ np.linalg.inv(factor)
-        heights = self.integrand.heights(
-            Points(np.ascontiguousarray(probes.T), state), given, count
-        ).T
-        change = np.nan_to_num(heights[:, 1:] - heights[:, :1], nan=0, neginf=-3, posinf=0)
-        up, down, both = np.split(change, [dimension, 2 * dimension], axis=1)
-        curvature = -(up + down)[:, :, None] * unit
-        curvature[:, first, second] = curvature[:, second, first] = (
-            up[:, first] + up[:, second] - both
-        )
-        values, vectors = np.linalg.eigh(curvature)
-        # Widen slowly: flat ground may only mean that the probes fell between two steps.
-        values = np.clip(np.abs(values), 0.2, 1e8)
-        root = factor @ vectors * np.sqrt(values)[:, None]
-        information = root @ root.swapaxes(1, 2)
-        growth = np.einsum("nii->ni", information + unit) / np.einsum("nii->ni", precision)
-        settled = (np.abs(np.log(growth)).max(axis=1) < 0.7) | (turn > 8)
-        self.integrand.experiment.meter.add(count * (1500 + 150 * dimension**2))
-        return heights[:, 0], (factor @ (up - down)[..., None])[..., 0] / 2, information, settled

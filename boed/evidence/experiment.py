@@ -154,20 +154,20 @@ class Experiment:
             for name, value in design.items()
         ):
             return Experiment(self.setup, design, self.ode_tolerance)
-        own = copy.copy(self)
-        own.design, own.inputs = design, self._inputs(design)
-        return own
+        twin = copy.copy(self)
+        twin.design, twin.inputs = design, self._inputs(design)
+        return twin
 
     def metered(self, meter: Meter) -> "Experiment":
         """A copy that counts its work on this meter."""
-        own = copy.copy(self)
-        own.meter = meter
-        own.functions = {
+        twin = copy.copy(self)
+        twin.meter = meter
+        twin.functions = {
             key: dataclasses.replace(function, called=meter.called)
             for key, function in self._own_functions().items()
         }
-        own.inputs = own._inputs(self.design)
-        return own
+        twin.inputs = twin._inputs(self.design)
+        return twin
 
     @property
     def noise_dimension(self) -> int:
@@ -238,22 +238,22 @@ class Experiment:
 
     def sample(self, seed: Seed, count: int, widen: bool = True) -> Draws:
         """A column of weighted draws, `count` for each of the seed's copies."""
-        own = self.belief.dimension
+        dimension = self.belief.dimension
 
         def make() -> Draws:
-            return self.weighted(sampling.normals(seed, own, count), widen)
+            return self.weighted(sampling.normals(seed, dimension, count), widen)
 
         return remembered(
             (self.belief.token, seed, count, widen),
-            3 * own * count * len(seed.copies),
+            3 * dimension * count * len(seed.copies),
             self.meter,
             make,
         )
 
     def noise(self, seed: Seed, count: int) -> Array:
         """Coordinates for the outcomes of `sample`'s first draws, from the same Sobol points."""
-        own = self.belief.dimension
-        return sampling.normals(seed, own + self.noise_dimension, count)[own:]
+        taken = self.belief.dimension
+        return sampling.normals(seed, taken + self.noise_dimension, count)[taken:]
 
     def outer(self, seed: Seed, count: int, widen: bool = True) -> Outer:
         draws = self.sample(seed, count, widen).transposed()
@@ -276,20 +276,22 @@ class Experiment:
             for field in ("z", "state", "log_weight")
         )
         given = {name: _joined([part.given[name] for part in parts]) for name in parts[0].given}
-        own = [part.log_likelihood for part in parts if part.log_likelihood is not None]
-        return Outer(Draws(z, state, log_weight), given, _joined(own) if own else None)
+        likelihoods = [part.log_likelihood for part in parts if part.log_likelihood is not None]
+        return Outer(
+            Draws(z, state, log_weight), given, _joined(likelihoods) if likelihoods else None
+        )
 
     def _simulate(
         self, draws: Draws, noise: Array, weights: Array, generator: np.random.Generator
     ) -> Outer:
         scope, count = self.scope(draws), draws.shape[1]
         given: dict[str, Array] = {}
-        for name, own in self._noises(noise):
+        for name, coordinates in self._noises(noise):
             checked = [*self.model.parameters, name] if not given else [name]
             if repaired := self.screened(draws, checked, weights, scope):
                 return self._simulate(repaired, noise, weights, generator)
             with located(self.model.nodes[name].key):
-                value = scope.distribution(name).simulate(own, generator)
+                value = scope.distribution(name).simulate(coordinates, generator)
             scope.values[name] = given[name] = np.broadcast_to(value, (*own_shape(value), 1, count))
         self.meter.add(40.0 * noise.size)
         if not self.targets.everything:
@@ -302,8 +304,8 @@ class Experiment:
     def outcomes(self, draws: Draws, noise: Array) -> dict[str, Array]:
         """Outcomes alone, unchecked, for draws that are known to be sound."""
         scope = self.scope(draws)
-        for name, own in self._noises(noise):
-            scope.values[name] = scope.distribution(name).from_normal(own)
+        for name, coordinates in self._noises(noise):
+            scope.values[name] = scope.distribution(name).from_normal(coordinates)
         return {name: scope.values[name] for name in self.simulated}
 
     def _noises(self, noise: Array) -> Iterator[tuple[str, Array]]:

@@ -34,9 +34,9 @@ class _ByGroup(Distribution):
         extra = array.shape[-3:-2] if vector and array.ndim > 2 else ()
         whole = np.broadcast_to(array, (*self.shape_of_terms, *extra, *array.shape[-2:]))
         flat = whole.reshape(-1, math.prod(extra), *array.shape[-2:])
-        own = flat[self.terms, :, :, self.run if array.shape[-1] > 1 else 0]
-        own[self.terms < 0] = 0
-        return np.ascontiguousarray(np.moveaxis(own, 1, -1))
+        gathered = flat[self.terms, :, :, self.run if array.shape[-1] > 1 else 0]
+        gathered[self.terms < 0] = 0
+        return np.ascontiguousarray(np.moveaxis(gathered, 1, -1))
 
     def log_prob(self, x: Array) -> Array:
         return self._gather(self.base.log_prob(self.value))
@@ -45,8 +45,8 @@ class _ByGroup(Distribution):
         return self._gather(self.base.guide(self.value))
 
     def coordinates(self, x: Array) -> list[Array] | None:
-        own = self.base.coordinates(self.value)
-        return own and [self._gather(coordinate, self.base.vector) for coordinate in own]
+        whole = self.base.coordinates(self.value)
+        return whole and [self._gather(coordinate, self.base.vector) for coordinate in whole]
 
     def scores(self, x: Array) -> list[Score]:
         return [
@@ -86,9 +86,8 @@ class Groups(Integrand):
         """Whole draws `(dimension, 1, slots)` as a column for each group."""
         local = np.moveaxis(u[self.plates.local], 1, -1)
         padding = (self.plates.local < 0)[:, None, None]
-        local = np.where(padding, generator.standard_normal(local.shape), local).reshape(
-            self.dimension, 1, -1
-        )
+        local = np.where(padding, generator.standard_normal(local.shape), local)
+        local = local.reshape(self.dimension, 1, -1)
         return Points(local, np.zeros(local.shape[1:], int))
 
     def joined(self, u: Array, columns: Given) -> tuple[Points, Array, Array]:
@@ -99,9 +98,7 @@ class Groups(Integrand):
         turn = np.empty_like(key)
         turn[order] = np.arange(len(key)) - np.searchsorted(key[order], key[order])
         runs, run = np.unique(slot * (turns := turn.max() + 1) + turn, return_inverse=True)
-        whole = np.zeros(
-            (self.whole.dimension + 1, u.shape[1], len(runs))
-        )  # a last row for padding
+        whole = np.zeros((self.whole.dimension + 1, u.shape[1], len(runs)))  # a last row to pad
         whole[self.plates.local[:, group], :, run] = np.moveaxis(
             np.broadcast_to(u, (*u.shape[:2], len(run))), 1, -1
         )
@@ -118,11 +115,11 @@ class Groups(Integrand):
     def factors(self, points: Points, given: Given) -> tuple[list[Factor], list[Factor]]:
         u, beyond = self.within_reach(points.u, np.zeros(self.dimension))
         whole, slots, run = self.joined(u, given)
-        own, rest = self.whole.factors(whole, chosen(self.given, slots))
+        outcome, rest = self.whole.factors(whole, chosen(self.given, slots))
         self.experiment.meter.add(8.0 * self.experiment.readings * whole.u[0].size)
-        pairs = zip([*own, *rest], self.plates.shapes, self.plates.terms, strict=True)
+        pairs = zip([*outcome, *rest], self.plates.shapes, self.plates.terms, strict=True)
         found: list[Factor] = [
             (_ByGroup(*factor, shape, terms[:, given[GROUP][0]], run), run)
             for factor, shape, terms in pairs
         ]
-        return found[: len(own)], found[len(own) :] + beyond
+        return found[: len(outcome)], found[len(outcome) :] + beyond

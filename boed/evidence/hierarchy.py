@@ -10,12 +10,13 @@ import numpy as np
 from boed.arrays import Array, log_sum_exp, product, spans
 from boed.evidence.bounds import Bounds
 from boed.evidence.climbing import Climber, Peaks
+from boed.evidence.effort import Effort
 from boed.evidence.experiment import Outer, chosen
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.ladder import Evidence, Rung
 from boed.evidence.mixture import Mixture
 from boed.evidence.plates import Plates
-from boed.evidence.proposals import Effort, Fitter, Weighted
+from boed.evidence.proposals import Fitter, Weighted
 from boed.evidence.regression import regressed
 from boed.evidence.shared import MIXTURE_LEVEL, OUTCOME, Shared
 from boed.evidence.targets import Given
@@ -26,11 +27,11 @@ _FIRST_PRECISION = 50.0  # the most that secants are trusted with
 _SETTLED = 1.5  # sds by which a fit may still be moving
 _MOST_ROUNDS = 10
 _FIRST_DRAWS, _TRIAL_DRAWS = 80, 160
-_SECOND_SHARE, _LAST_SHARE = 0.25, 5e-4
-_SIDES = np.array([[1], [-1]])
-_LEAST_RESCUE = 0.02
 _SCREENED = 4  # draws weighed roughly, for each that is weighed exactly
-_LEAST_CHANCE = 0.01
+_LEAST_CHANCE = 0.01  # of being weighed exactly
+_SECOND_SHARE, _LAST_SHARE = 0.25, 5e-4  # in the blend of tries
+_LEAST_RESCUE = 0.02  # chance of a second try
+_SIDES = np.array([[1], [-1]])  # of the lower and the upper end
 
 
 class _SharedEffort(Effort):
@@ -62,8 +63,7 @@ def shared_evidence(
         ends[:, again] = blended / chance[again] + product(1 - 1 / chance[again], ends[:, again])
     # A last try has so small a share that leaving it out, which only widens the bounds, is cheap.
     hopeless = np.flatnonzero((chance == 1) & ~(ends[1] - ends[0] < -np.log(_LAST_SHARE)))
-    outcomes = np.setdiff1d(np.arange(len(chance)), hopeless)
-    ends[:, outcomes] += _SIDES * np.log1p(-_LAST_SHARE)
+    ends[:, np.setdiff1d(np.arange(len(chance)), hopeless)] += _SIDES * np.log1p(-_LAST_SHARE)
     if hopeless.size:
         last = hierarchy.attempt(hopeless, level + 1, afresh=True, starts=32)
         ends[:, hopeless] = _blended(ends[:, hopeless], last, _LAST_SHARE)
@@ -168,17 +168,15 @@ class _Hierarchy:
         chance = np.exp(rough.log_weight - log_evidence[:, None]) / _SCREENED
         chance = np.fmax(np.fmin(chance, 1), _LEAST_CHANCE)
         log_weight, log_likelihood = np.full(chance.shape, -np.inf), np.zeros(chance.shape)
-        outcome, draw = np.nonzero(self.generator.random(chance.shape)[:, 1:] < chance[:, 1:])
-        batches = [(np.arange(len(chance)), np.zeros(len(chance), int), own)]
-        batches += [
-            (outcome[part], draw[part] + 1, None)
-            for part in spans(
-                len(outcome), self.shared.batch // (8 if level >= MIXTURE_LEVEL else 1)
-            )
-        ]
-        for outcome, draw, generating in batches:
+
+        def weigh(outcome: Array, draw: Array, generating: Array | None = None) -> None:
             points = Points(rough.u[outcome, :, draw].T[:, None], rough.state[None, outcome, draw])
             log_weight[outcome, draw], log_likelihood[outcome, draw] = self.shared.sampled(
                 points, chosen(given, outcome), level, generating
             )
+
+        weigh(np.arange(len(chance)), np.zeros(len(chance), int), own)
+        outcomes, draws = np.nonzero((self.generator.random(chance.shape) < chance)[:, 1:])
+        for part in spans(len(outcomes), self.shared.batch // (8 if level >= MIXTURE_LEVEL else 1)):
+            weigh(outcomes[part], draws[part] + 1)
         return log_weight - log_sum_exp(rough.log_parts, axis=1) - np.log(chance), log_likelihood

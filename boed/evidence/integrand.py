@@ -71,9 +71,9 @@ class Integrand:
         u, state = outer.draws.z[self.free], outer.draws.state
         if self.goal and CHART in outer.given:
             chart = np.maximum(outer.given[CHART], 0)
-            for number, own in enumerate(self.experiment.targets.charts):
+            for number, each in enumerate(self.experiment.targets.charts):
                 # In its own chart a pivot is solved for, so its coordinate carries nothing.
-                unused = np.isin(self.free, own.pivots)[:, None, None] & (chart == number)
+                unused = np.isin(self.free, each.pivots)[:, None, None] & (chart == number)
                 u = np.where(unused, generator.standard_normal(u.shape), u)
             state = state + self.experiment.model.n_states * chart
         return Points(u, state)
@@ -129,12 +129,12 @@ class Integrand:
         """The outcome's factors, and the rest."""
         draws, placed = self.place(points, given)
         scope = self.scope(draws, given)
-        own = self.experiment.outcome_factors(scope, given) if self.outcome else []
-        return own, placed + self.other_factors(scope, given)
+        outcome = self.experiment.outcome_factors(scope, given) if self.outcome else []
+        return outcome, placed + self.other_factors(scope, given)
 
     def every_factor(self, points: Points, given: Given) -> list[Factor]:
-        own, rest = self.factors(points, given)
-        return own + rest
+        outcome, rest = self.factors(points, given)
+        return outcome + rest
 
     def _batched(
         self,
@@ -146,12 +146,12 @@ class Integrand:
         n_inner, batch = max(points.u.shape[1], len(points.state)), self.batch
         result = np.empty((2, n_inner, n_outer))
         for rows in spans(n_inner, batch):
-            own = Points(
+            some = Points(
                 points.u[:, rows], points.state[rows] if len(points.state) > 1 else points.state
             )
             for part in spans(n_outer, batch // (rows.stop - rows.start)):
                 for k, value in enumerate(
-                    score(own.columns(part), chosen(given, part), part.stop - part.start)
+                    score(some.columns(part), chosen(given, part), part.stop - part.start)
                 ):
                     result[k, rows, part] = value
         return result
@@ -159,8 +159,8 @@ class Integrand:
     def log_weights(self, points: Points, given: Given) -> tuple[Array, Array]:
         """The log of the integrand with its normal density, and the outcome's part of that."""
 
-        def score(own: Points, part: Given, length: int) -> list[Array]:
-            return [log_density(factors) for factors in self.factors(own, part)]
+        def score(some: Points, part: Given, length: int) -> list[Array]:
+            return [log_density(factors) for factors in self.factors(some, part)]
 
         outcome, rest = self._batched(score, points, given, points.u.shape[2])
         return outcome + rest + log_standard_normal(points.u), outcome
@@ -168,7 +168,7 @@ class Integrand:
     def heights(self, points: Points, given: Given, n_outer: int) -> Array:
         """What climbing maximises, before the normal density."""
         return self._batched(
-            lambda own, part, _: [height(self.every_factor(own, part))], points, given, n_outer
+            lambda some, part, _: [height(self.every_factor(some, part))], points, given, n_outer
         )[0]
 
 

@@ -49,25 +49,24 @@ class _Product:
     @classmethod
     def of(cls, pairs: MatrixForm, log_weight: Array, n_outer: int) -> "_Product":
         count = len(log_weight)
-        own, offset = log_weight.copy(), np.zeros(n_outer)
+        by_draw, offset = log_weight.copy(), np.zeros(n_outer)
         left, right = [], []
         for feature, argument in pairs:
             shape = np.broadcast_shapes(own_shape(feature), own_shape(argument))
             if argument.shape[-2] == 1:
                 offset += total(product(feature, argument))[0]
             elif feature.shape[-1] == 1:
-                own += total(argument if feature is ONE else product(feature, argument))[:, 0]
+                by_draw += total(argument if feature is ONE else product(feature, argument))[:, 0]
             else:
                 if not own_shape(argument):
                     feature, shape = total(feature), ()
                 left.append(np.broadcast_to(argument, (*shape, count, 1)).reshape(-1, count))
                 right.append(np.broadcast_to(feature, (*shape, 1, n_outer)).reshape(-1, n_outer))
-        middle = np.sort(own[:15])[min(count, 15) // 2]
-        draws = np.concatenate([*left, (own - middle)[None], np.ones((1, count))])
+        middle = np.sort(by_draw[:15])[min(count, 15) // 2]
+        draws = np.concatenate([*left, (by_draw - middle)[None], np.ones((1, count))])
         outcomes = np.concatenate([*right, np.ones((1, n_outer)), np.zeros((1, n_outer))])
-        draws[:-1][~outcomes[:-1].any(axis=1)] = (
-            0  # such as a count that is always 0, at a rate of 0
-        )
+        # A count that is always 0 must not meet the log of a rate of 0.
+        draws[:-1][~outcomes[:-1].any(axis=1)] = 0
         return cls(draws, outcomes, offset + middle)
 
     def magnitude(self) -> Array:

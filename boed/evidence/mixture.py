@@ -87,7 +87,7 @@ class Mixture:
         """Of some of the coordinates."""
         root = self.root[:, :, kept]
         # By QR, since the covariance itself may span more than a double's digits.
-        upper = np.linalg.qr(root[:, :, ::-1].swapaxes(2, 3), mode="r").swapaxes(2, 3)
+        upper = np.linalg.qr(root[:, :, ::-1].swapaxes(2, 3)).R.swapaxes(2, 3)
         whitener = np.linalg.inv(upper[..., ::-1, ::-1])
         return Mixture(self.centre[..., kept], whitener, self.log_share, self.state)
 
@@ -119,8 +119,8 @@ class Mixture:
         parts *= -(freedom + dimension) / 2
         parts += level[..., None]
         if state is not None and n_states > 1:
-            own = self.state[..., None]
-            parts[(own != state[:, None]) & (own != ANY_STATE)] = -np.inf
+            drawn = self.state[..., None]
+            parts[(drawn != state[:, None]) & (drawn != ANY_STATE)] = -np.inf
         return parts
 
     def sample(
@@ -144,9 +144,9 @@ class Mixture:
                 )
         else:
             outer, inner = np.nonzero(picked)
-            own = outer, picked[outer, inner]
-            u[outer, :, inner] = self.centre[own] + np.einsum(
-                "nij,nj->ni", self.root[own], white[outer, :, inner]
+            component = outer, picked[outer, inner]
+            u[outer, :, inner] = self.centre[component] + np.einsum(
+                "nij,nj->ni", self.root[component], white[outer, :, inner]
             )
         state = self.state[rows, picked]
         return u, np.where(

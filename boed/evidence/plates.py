@@ -36,9 +36,9 @@ class Used:
         moving = {*model.design_names, *model.observations, SOLUTION}
         steady = {name for name in model.nodes if not model.ancestors([name]) & moving}
         plain = cls(sorted(model.reached(model.observations, steady) & steady))
-        own = Points(outer.draws.z[integrand.free], outer.draws.state)
-        positive = (plain.at(integrand, own, outer.given) > 0).all(axis=(1, 2), keepdims=True)
-        return cls(plain.names, positive)
+        points = Points(outer.draws.z[integrand.free], outer.draws.state)
+        least = plain.at(integrand, points, outer.given).min(axis=(1, 2), keepdims=True)
+        return cls(plain.names, least > 0)
 
     def at(self, integrand: Integrand, points: Points, given: Given) -> Array:
         """Their elements laid end to end, `(values, n_inner, n_outer)`."""
@@ -144,7 +144,7 @@ def find_plates(integrand: Integrand) -> Plates | None:
     return Plates(
         shared,
         np.where(rows < 0, -1, np.flatnonzero(local)[rows]),
-        [_members(own, count) for own in owners],
+        [_members(owner_of_terms, count) for owner_of_terms in owners],
         shapes,
         used,
         _members(np.where(moved.any(axis=1), moved.argmax(axis=1), -1), count),
@@ -154,6 +154,6 @@ def find_plates(integrand: Integrand) -> Plates | None:
 def _members(label: Array, count: int) -> Array:
     table = np.full((np.bincount(label[label >= 0], minlength=count).max(), count), -1)
     for group in range(count):
-        own = np.flatnonzero(label == group)
-        table[: len(own), group] = own
+        members = np.flatnonzero(label == group)
+        table[: len(members), group] = members
     return table

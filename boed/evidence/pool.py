@@ -55,9 +55,9 @@ def pool_tiles(
         factors += experiment.targets.factors(scope, given) if goal else []
 
         def following(outcomes: slice, scope: Scope = scope) -> list[Factor]:
-            own = chosen(given, outcomes)
-            child = scope.extended({name: own[name] for name in names})
-            return [(child.distribution(name), own[name]) for name in late]
+            seen = chosen(given, outcomes)
+            child = scope.extended({name: seen[name] for name in names})
+            return [(child.distribution(name), seen[name]) for name in late]
 
         weights = log_weight[members, 0]
         edges = np.searchsorted(members, np.arange(copies + 1) * (len(log_weight) // copies))

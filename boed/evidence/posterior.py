@@ -8,9 +8,10 @@ from boed.arrays import Array, shares
 from boed.errors import InputError
 from boed.evidence.belief import Belief
 from boed.evidence.draws import Draws
+from boed.evidence.effort import Effort
 from boed.evidence.experiment import Experiment, log_density
 from boed.evidence.integrand import Integrand
-from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.proposals import Fitter
 from boed.evidence.setup import Setup
 from boed.gaussians import Gaussians, fit_gaussians
 from boed.sampling import Seed
@@ -45,10 +46,10 @@ def fit_posterior(experiment: Experiment) -> Belief:
     best, best_share = experiment.belief, 0.0
     for turn in range(3 if slow else 25):
         belief = _fitted(z.T, state, _tempered(log_weight), model.n_states)
-        own = Experiment(
+        trial_run = Experiment(
             Setup(experiment.problem, belief, experiment.targets, slow), experiment.design
         )
-        draws = own.weighted(sampling.normals(Seed(0).spawn(turn), belief.dimension, count))
+        draws = trial_run.weighted(sampling.normals(Seed(0).spawn(turn), belief.dimension, count))
         z, state, log_weight = draws.z[..., 0], draws.state[:, 0], draws.log_weight[:, 0]
         if (share := effective_size(log_weight) / count) > best_share:
             best, best_share = belief, share
@@ -77,12 +78,12 @@ def _fitted(z: Array, state: Array, weights: Array, n_states: int) -> Belief:
     chances = np.bincount(state, weights, n_states)
     overall = fit_gaussians(z, weights, 1, Seed(0))
     parts, states = [], []
-    for own in range(n_states):
-        members = (state == own) & (weights > 0)
-        share = 0.9 * chances[own] + 0.1 * np.sqrt(chances[own]) / np.sqrt(chances).sum()
+    for each in range(n_states):
+        members = (state == each) & (weights > 0)
+        share = 0.9 * chances[each] + 0.1 * np.sqrt(chances[each]) / np.sqrt(chances).sum()
         fit = overall
         if members.any() and effective_size(np.log(weights[members])) > 4 * dimension > 0:
-            fit = fit_gaussians(z[members], weights[members] / chances[own], 8, Seed(0))
+            fit = fit_gaussians(z[members], weights[members] / chances[each], 8, Seed(0))
         # Wider copies, and the prior, keep the weights bounded in the tails.
         for portion, scale in (
             (0.8, 1 + 0.3 / max(dimension, 1) ** 0.5),
@@ -92,8 +93,8 @@ def _fitted(z: Array, state: Array, weights: Array, n_states: int) -> Belief:
         parts.append(
             (np.array([0.02 / n_states]), np.zeros((1, dimension)), np.eye(dimension)[None])
         )
-        states += [own] * (2 * len(fit.shares) + 1)
-    portions, means, roots = (np.concatenate(own) for own in zip(*parts, strict=True))
+        states += [each] * (2 * len(fit.shares) + 1)
+    portions, means, roots = (np.concatenate(each) for each in zip(*parts, strict=True))
     mixture = Gaussians(portions / portions.sum(), means, roots)
     return Belief(
         chances, overall.means[0], overall.roots[0] @ overall.roots[0].T, mixture, np.array(states)

@@ -4,12 +4,13 @@ import numpy as np
 
 from boed.arrays import Array, log_sum_exp, shares, spans
 from boed.evidence.draws import Draws
+from boed.evidence.effort import Effort
 from boed.evidence.experiment import Experiment, Outer, chosen
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.kernel import Sums
 from boed.evidence.mixture import as_points
 from boed.evidence.pool import pool_tiles
-from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.proposals import Fitter
 from boed.evidence.targets import Given
 from boed.sampling import Seed
 
@@ -30,14 +31,14 @@ def pool_rivals(
     """`count` members of a pool for each outcome, and the log evidence."""
     generator, n_outer = seed.spawn("rivals").generator(), max(v.shape[-1] for v in given.values())
     sums, members = Sums(n_outer), np.zeros((count, n_outer), int)
-    for tile, own, _ in pool_tiles(experiment, pool, given, sums.peak):
+    for tile, rows, _ in pool_tiles(experiment, pool, given, sums.peak):
         terms, added = sums.add(tile)
         # A reservoir: each pick is replaced by one from this tile with the tile's share so far.
         pick, outcome = np.nonzero(
             generator.random((count, len(added))) * sums.mass[tile.outcomes] < added
         )
         if len(pick):
-            members[pick, tile.outcomes.start + outcome] = own[
+            members[pick, tile.outcomes.start + outcome] = rows[
                 _one_each(terms.T[outcome], generator)
             ]
     return Draws(pool.z[:, members, 0], pool.state[members, 0], np.zeros((1, 1))), sums.log_evidence

@@ -63,7 +63,7 @@ class InnerSets:
             log_likelihoods = np.empty((len(outcomes), count, length))
             for rows, draws in blocks:
                 scope = experiment.scope(draws)
-                for k, given in enumerate(chosen(own, part) for own in outcomes):
+                for k, given in enumerate(chosen(outcome, part) for outcome in outcomes):
                     if any(map(experiment.model.follows_outcomes, experiment.model.observations)):
                         scope = experiment.scope(draws, given, run=False)
                     log_likelihoods[k, rows] = log_density(experiment.outcome_factors(scope, given))

@@ -8,12 +8,13 @@ from boed.arrays import Array, log_sum_exp, product, shares
 from boed.evidence.anchors import Anchors
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.climbing import Climber, Peaks
+from boed.evidence.effort import Effort
 from boed.evidence.experiment import chosen, log_density
 from boed.evidence.groups import Groups
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.mixture import Mixture
 from boed.evidence.plates import Plates
-from boed.evidence.proposals import Effort, Fitter
+from boed.evidence.proposals import Fitter
 from boed.evidence.stand_in import StandIn
 from boed.evidence.targets import Given
 

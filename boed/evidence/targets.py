@@ -107,8 +107,8 @@ class Targets:
         """The solved elements on a scale where Newton's method converges in a few steps."""
         assert self.scaling is not None
         sign, centre, spread = self.scaling
-        own = values[self.solved]
-        return np.where(sign != 0, np.log(np.abs(own)), np.arcsinh((own - centre) / spread))
+        solved = values[self.solved]
+        return np.where(sign != 0, np.log(np.abs(solved)), np.arcsinh((solved - centre) / spread))
 
     def surface(
         self, inputs: Mapping[str, Any], state: Array, pinned: Mapping[str, Array]
@@ -157,12 +157,12 @@ class Targets:
         goal = flat(self._evened(given[VALUES]))
         pivots = np.zeros(goal.shape)
         offset = np.where(at_atom & (chart == len(self.charts)), 0, -np.inf)
-        for number, own in enumerate(self.charts):
+        for number, each in enumerate(self.charts):
             if (part := np.flatnonzero((chart == number) & ~at_atom)).size:
-                pivots[:, part], log_slope = own.solve(
+                pivots[:, part], log_slope = each.solve(
                     surface, points[:, part], goal[:, part], part
                 )
-                points[np.array(own.pivots)[:, None], part] = pivots[:, part]
+                points[np.array(each.pivots)[:, None], part] = pivots[:, part]
                 taken = (
                     owners(self.charts[:number], surface, points[:, part], goal[:, part], part) >= 0
                 )

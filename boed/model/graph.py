@@ -110,8 +110,10 @@ class Model:
     @property
     def named_parameters(self) -> list[str]:
         """As the user knows them: columns of prior draws, but not the hidden nodes behind them."""
-        own = (n for n, node in self.nodes.items() if n in self.blocks or node.key == "prior.draws")
-        return [name for name in own if "(" not in name]
+        names = (
+            n for n, node in self.nodes.items() if n in self.blocks or node.key == "prior.draws"
+        )
+        return [name for name in names if "(" not in name]
 
     @property
     def switches(self) -> list[str]:
@@ -145,8 +147,12 @@ class Model:
             )
             trial.values[name] = prior.from_normal(np.zeros((*noise_shape, 1, 2)))
         table = np.array(list(itertools.product(*itertools.chain(*ranges.values()))), float).T
-        for name, own in ranges.items():
-            block, by_state, table = self.blocks[name], table[: len(own)], table[len(own) :]
+        for name, elements in ranges.items():
+            block, by_state, table = (
+                self.blocks[name],
+                table[: len(elements)],
+                table[len(elements) :],
+            )
             by_state = by_state.reshape(*block.shape, -1)
             self.blocks[name] = Block(block.shape, block.noise_shape, True, block.rows, by_state)
 

@@ -47,7 +47,7 @@ def _teams(search: Search) -> tuple[list[Array], Array]:
             nudges = (_nudged(space, point, np.arange(space.size) == k)[0] for k in axes)
             patterns.append(np.array([touched(experiment, space.design(n), outer) for n in nudges]))
     pattern = np.zeros((space.size, patterns[0].shape[1]), bool)
-    pattern[axes] = np.any([own for own in patterns if own.shape == patterns[0].shape], axis=0)
+    pattern[axes] = np.any([seen for seen in patterns if seen.shape == patterns[0].shape], axis=0)
     pattern[axes[~pattern[axes].any(axis=1)]] = True  # unseen here, so assume the worst
     teams: list[Array] = []
     for k in axes:

@@ -72,10 +72,10 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
         )
         if experiment.moves_smoothly:
 
-            def terms(own: Experiment) -> Array:
-                given = own.outcomes(outer.draws, noise)
-                return reading_terms(own, allies, given).mean(axis=1) - reading_terms(
-                    own, rivals, given
+            def terms(moved_to: Experiment) -> Array:
+                given = moved_to.outcomes(outer.draws, noise)
+                return reading_terms(moved_to, allies, given).mean(axis=1) - reading_terms(
+                    moved_to, rivals, given
                 ).mean(axis=1)
 
         else:
@@ -84,8 +84,8 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
             information = np.nan_to_num(log_known - log_evidence, posinf=0, neginf=0)
             weights = weights * (information - weights @ information)
 
-            def terms(own: Experiment) -> Array:
-                return reading_terms(own, outer.draws, outer.given)[:, 0]
+            def terms(moved_to: Experiment) -> Array:
+                return reading_terms(moved_to, outer.draws, outer.given)[:, 0]
 
         base = terms(experiment)
         moved = (terms(experiment.at(design).metered(meter)) - base for design in probe.nudged)
@@ -98,6 +98,7 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
 def touched(experiment: Experiment, nudged: Design, outer: Outer) -> Array:
     """Which readings a nudge of the design changes."""
     before, after = (
-        reading_terms(own, outer.draws, outer.given) for own in (experiment, experiment.at(nudged))
+        reading_terms(each, outer.draws, outer.given)
+        for each in (experiment, experiment.at(nudged))
     )
     return (before != after).any(axis=(1, 2))

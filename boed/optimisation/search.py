@@ -226,13 +226,17 @@ class Searcher:
             evaluations=search.evaluations,
             seconds=time.time() - search.start,
             stages=[
-                Stage(name=name, evaluations=count, best=finite(scores.get(point.tobytes(), own)))
-                for name, count, point, own in self.stages
+                Stage(
+                    name=name,
+                    evaluations=count,
+                    best=finite(scores.get(point.tobytes(), first_score)),
+                )
+                for name, count, point, first_score in self.stages
             ],
             trace=[
                 (at, score)
-                for at, point, own in steps
-                if np.isfinite(score := scores.get(point.tobytes(), own))
+                for at, point, first_score in steps
+                if np.isfinite(score := scores.get(point.tobytes(), first_score))
             ],
             on_bounds=[],
             binding=[],
@@ -244,9 +248,9 @@ def _differ(space: Space, point: Point, other: Point) -> bool:
     """Whether an experimenter would call them different designs; order alone does not count."""
     first, second = space.unit(point), space.unit(other)
     for variable in space.variables:
-        own = space.spans[variable.name]
-        if space.real[own].any() and len(variable.shape) == 1 and len(space.variables) == 1:
-            first[own], second[own] = np.sort(first[own]), np.sort(second[own])
+        span = space.spans[variable.name]
+        if space.real[span].any() and len(variable.shape) == 1 and len(space.variables) == 1:
+            first[span], second[span] = np.sort(first[span]), np.sort(second[span])
     return bool((np.abs(first - second) > 0.03 * space.real).any())
 
 

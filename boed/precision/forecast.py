@@ -73,9 +73,9 @@ def _spread(seen: Summary, shrink: float) -> float:
     """The standard error that these replicates would have had with the gap shrunk."""
     if seen.sides != "both":
         return min(
-            standard_error(own)
-            for own in (seen.lowers, seen.uppers, seen.values)
-            if own is not None
+            standard_error(values)
+            for values in (seen.lowers, seen.uppers, seen.values)
+            if values is not None
         )
     small, large = sorted(map(standard_error, (seen.lowers, seen.uppers)))
     if seen.gap < 1:

@@ -112,7 +112,8 @@ class Pursuit:
         narrowest = min((seen.gap for seen in usable), default=0)
         usable = [seen for seen in usable if seen.gap <= max(_OUTCLASSED * narrowest, _OUTCLASSED)]
         forecasts = (
-            forecast(experiment, own, tolerance, multiplicity, allowance) for own in usable
+            forecast(experiment, pilot_run, tolerance, multiplicity, allowance)
+            for pilot_run in usable
         )
         options = [option for option in forecasts if option]
         # An estimator that keeps promising and failing loses its turn.
@@ -198,7 +199,7 @@ class Pursuit:
         self.work += work
         self.model_runs += sum(replicate.model_runs for replicate in replicates)
         self.piloted[name] = self.piloted.get(name, 0) + work
-        self.untried = [own for own in self.untried if own is not request.estimator]
+        self.untried = [other for other in self.untried if other is not request.estimator]
         self.finals += request.final
         self.pilots += not request.final
         if request.start and self.final:
@@ -220,9 +221,9 @@ class Pursuit:
 
     def _join(self, fitted: Summary, standing: Summary) -> None:
         """The last resort's lower bound, with the better of the two upper ones."""
-        above = min(standing, fitted, key=lambda own: own.interval()[1])
+        above = min(standing, fitted, key=lambda each: each.interval()[1])
         pairs = zip(fitted.replicates, above.uppers, strict=True)
-        joined = (dataclasses.replace(own, upper=upper, value=None) for own, upper in pairs)
+        joined = (dataclasses.replace(each, upper=upper, value=None) for each, upper in pairs)
         self.final = dataclasses.replace(fitted, replicates=tuple(joined))
         self.reason = (
             f"no estimator closed the gap; the lower bound is {fitted.estimator.name}'s,"

@@ -96,7 +96,11 @@ class Standing:
         if summary is None or pursuit is None:
             return blank
         found = diagnose(summary, tolerance, pursuit.automatic)
-        failures = [f"{failure}; {own.remedy}" for own, failure in found if not own.passed]
+        failures = [
+            f"{failure}; {diagnostic.remedy}"
+            for diagnostic, failure in found
+            if not diagnostic.passed
+        ]
         half_width, eig = summary.half_width(self.multiplicity), summary.eig(tolerance)
         if not failures and (half_width > tolerance or summary is not pursuit.final):
             cause = "the run was stopped" if stopped else "the budget ran out"
@@ -131,7 +135,7 @@ class Standing:
                 ),
                 "difference": difference,
                 "plan": plan,
-                "diagnostics": [own for own, _ in found],
+                "diagnostics": [diagnostic for diagnostic, _ in found],
                 "model_runs": pursuit.model_runs,
             }
         )
