@@ -29,7 +29,7 @@ from boed.sampling import Seed
 
 CALL_COST = 60_000.0  # of Python's own overhead in one batch of model runs
 _SOLVE_COST = 5e6  # the same, with an ODE
-_SOLVES_AT_ONCE = 6  # batches; the solver cuts them again, by hardness
+_SOLVES_AT_ONCE = 3  # batches; the solver cuts them again, by hardness
 _NEGLIGIBLE = 1e-6  # share of the prior on which the model may be undefined
 
 

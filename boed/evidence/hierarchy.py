@@ -65,7 +65,7 @@ def shared_evidence(
     hopeless = np.flatnonzero((chance == 1) & ~(ends[1] - ends[0] < -np.log(_LAST_SHARE)))
     ends[:, np.setdiff1d(np.arange(len(chance)), hopeless)] += _SIDES * np.log1p(-_LAST_SHARE)
     if hopeless.size:
-        last = hierarchy.attempt(hopeless, level + 1, afresh=True, starts=32)
+        last = hierarchy.attempt(hopeless, max(level + 1, MIXTURE_LEVEL), afresh=True, starts=32)
         ends[:, hopeless] = _blended(ends[:, hopeless], last, _LAST_SHARE)
     return Evidence(Bounds(*ends), first.mean_log_likelihood, first.luck, first.effective_size)
 

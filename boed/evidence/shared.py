@@ -25,8 +25,7 @@ _NUDGE = 0.05
 _SCATTER = 2.0  # of the widest further start, in prior sds
 _STEPS, _ANCHORING_STEPS = 8, 20
 _PAIRS = 6  # of mirrored draws for each group, at the first level
-_EXACT_LEVEL = 1  # from which the groups' proposals no longer rest on a stand-in
-MIXTURE_LEVEL = 3  # from which they can have several modes
+MIXTURE_LEVEL = 3  # from which a group's proposal can have several modes
 
 
 class Shared(Integrand):
@@ -101,9 +100,9 @@ class Shared(Integrand):
         """Of each slot's anchors."""
         return (groups.given[OUTCOME] * self.n_states + groups.shared.state)[0]
 
-    def _climbed(self, groups: Groups, steps: int) -> Peaks:
-        start, information = self.anchors.starts(groups, self._places(groups))
-        columns = np.arange(groups.n_columns)
+    def _climbed(self, groups: Groups, steps: int, start: Array | None = None) -> Peaks:
+        carried, information = self.anchors.starts(groups, self._places(groups))
+        start, columns = carried if start is None else start, np.arange(groups.n_columns)
         climber = Climber(groups, groups.columns, smooth=True)
         return climber.climb(start, 0 * columns, columns, steps, information=information)
 
@@ -133,14 +132,15 @@ class Shared(Integrand):
         if level >= MIXTURE_LEVEL:
             mixture = fitter.fit()
         else:
-            whole = self.rough if level < _EXACT_LEVEL else self.exact
-            peaks = self._climbed(self._groups(whole, points, given, count)[0], 2 * _STEPS)
+            peaks = self._climbed(self._groups(self.rough, points, given, count)[0], 2 * _STEPS)
+            if self.stand_in and level:
+                peaks = self._climbed(groups, _STEPS, peaks.centre)
             state = np.zeros((groups.n_columns, 1), int)
             mixture = fitter.defended(Mixture.at(peaks, state).joined(Mixture.guard(peaks, state)))
         u, state = fitter.draw(mixture, _PAIRS + 2 * level)
         if own is not None:
             u[..., 0] = groups.split(own, self.generator).u[:, 0].T
-        parts = mixture.log_parts(u, state, fitter.effort.freedom, 1)
+        parts = mixture.log_parts(u, state, effort.freedom, 1)
         u = np.concatenate([u, mixture.mirrored(u, parts, self.generator)], axis=2)
         draws = fitter.weighed(mixture, u, np.tile(state, 2))
         log_mass = log_sum_exp(draws.log_weight, axis=1) - np.log(u.shape[2])

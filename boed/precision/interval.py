@@ -108,9 +108,24 @@ class Summary:
         middle = standard_error((self.lowers + self.uppers) / 2)
         return max(middle if self.gap < 0.1 else min(self.errors), self.floor)
 
+    @cached_property
+    def _clearance(self) -> float:
+        """A cautious gap, in standard errors of its ends."""
+        if not math.isfinite(self.gap):
+            return 0.0
+        return max(self.gap - 2 * standard_error(self.uppers - self.lowers), 0) / max(self.errors)
+
+    def margin(self, miss_rate: float) -> float:
+        """In standard errors. The truth can lie near only one end of a wide gap, so the other end
+        then needs less of the miss rate (Imbens and Manski 2004).
+        """
+        count = len(self.replicates)
+        far_end = special.stdtr(count - 1, -t_quantile(count, 2 * miss_rate) - self._clearance)
+        return t_quantile(count, max(2 * (miss_rate - far_end), miss_rate))
+
     def interval(self, multiplicity: int = 1) -> tuple[float, float]:
         """With `multiplicity`, one of that many intervals that all hold at once."""
-        t = t_quantile(len(self.replicates), MISS_RATE / multiplicity)
+        t = self.margin(MISS_RATE / multiplicity)
         low, high = min(self.lower, self.upper), max(self.lower, self.upper)
         return max(low - t * self.errors[0], 0.0), max(high + t * self.errors[1], t * self.floor)
 

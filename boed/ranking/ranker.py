@@ -16,6 +16,7 @@ from boed.results import Estimate
 from boed.sampling import Seed
 
 _WORK = 200e9  # about a minute and a half on two cores
+_ODE_ALLOWANCE = 2.9  # times that
 _SLOW_RUNS = 17_000
 _TIE_WORK = 5e9  # spent, at most, on telling the leaders apart
 
@@ -48,7 +49,7 @@ class Ranker:
             runs = settings.max_model_runs or _SLOW_RUNS * math.sqrt(count) * settings.effort
             return runs * SLOW_RUN * 1.01
         scale = settings.effort * max((settings.max_seconds or 0) / 60, 1)
-        scale *= 2.6 if SOLUTION in setup.problem.model.nodes else 1
+        scale *= _ODE_ALLOWANCE if SOLUTION in setup.problem.model.nodes else 1
         return scale * max(_WORK * count**0.25, 1e9 * count) / setup.excess
 
     @property
