@@ -8,6 +8,7 @@ from scipy import integrate, stats
 from support import assert_holds, bundled, experiment, gaussian_eig, known
 
 import boed
+from boed.analysis.learning import what_is_learned
 from boed.estimators import GROUPED
 from boed.estimators.base import Size
 from boed.evidence.accuracy import loosened
@@ -45,6 +46,36 @@ def test_an_unknown_spread():
     problem, answers = known("funnel_spread")
     estimate = boed.estimate(problem, "only", estimator="grouped", tolerance=0.06)
     assert_holds(estimate, answers["only"])
+
+
+@pytest.mark.parametrize("target", ["first + second", "subject[0]"])
+def test_a_target_that_is_no_plain_shared_parameter(target):
+    problem = boed.define(
+        parameters={
+            "first": "normal(0, 1)",
+            "second": "normal(0, 1)",
+            "subject": {"prior": "normal(first + second * linspace(0, 2, 6), 1)", "size": 6},
+        },
+        design={"sd": {"low": 0.1, "high": 1}},
+        observations={"y": "normal(subject, sd)"},
+        goal={"targets": [target]},
+    )
+    loading = np.column_stack([np.ones(6), np.linspace(0, 2, 6), np.eye(6)])
+    goal = loading[0] if target == "subject[0]" else np.array([1, 1, 0, 0, 0, 0, 0, 0])
+    posterior = np.linalg.inv(np.eye(8) + loading.T @ loading / 0.5**2)
+    estimate = boed.estimate(problem, {"sd": 0.5}, estimator="grouped", tolerance=0.06)
+    assert_holds(estimate, math.log(goal @ goal / (goal @ posterior @ goal)) / 2)
+
+
+def test_a_report_has_the_posterior_width_of_the_population():
+    problem, answers = known("random_effects")
+    ranking = boed.rank(
+        problem, {"early": problem.candidates["early"]}, estimator="grouped", tolerance=0.1
+    )
+    own = experiment(problem, "early")
+    with problem.working():
+        learned = what_is_learned(own, ranking.best, Seed(0))["learned"][0]
+    assert learned.width == pytest.approx(3.29 * math.exp(-answers["early"]), rel=0.04)
 
 
 def test_a_shared_switch():

@@ -9,12 +9,14 @@ import numpy as np
 from boed.arrays import Array, own_shape, shares
 from boed.errors import RunError
 from boed.estimators.base import Size
+from boed.estimators.grouped import plates_of
 from boed.estimators.pool import Pools
 from boed.evidence.draws import Draws
 from boed.evidence.experiment import Experiment, Outer
+from boed.evidence.hierarchy import posterior_points
 from boed.evidence.integrand import Integrand
 from boed.evidence.pool import pool_tiles
-from boed.evidence.rivals import fitted_rivals, resampled
+from boed.evidence.rivals import fitted_rivals, resampled, whole_draws
 from boed.formula import Name
 from boed.model.graph import FUTURE
 from boed.results import Estimate, Identified, Learned
@@ -55,6 +57,11 @@ def belief_draws(experiment: Experiment, seed: Seed, count: int) -> Draws:
 def _posteriors(experiment: Experiment, best: Estimate, seed: Seed) -> tuple[Outer, Draws]:
     assert best.plan is not None
     slow, estimator = experiment.setup.slow, best.plan.estimator
+    if estimator == "grouped" and (plates := plates_of(experiment, False)) and len(plates.shared):
+        outer = experiment.outer(seed, 32 if experiment.solving else 128, widen=False)
+        integrand = Integrand(experiment, outcome=True, goal=False)
+        points = posterior_points(integrand, plates, outer, _POSTERIOR_DRAWS, seed.spawn("inner"))
+        return outer, whole_draws(integrand, points, outer)
     if estimator == "adaptive" or (estimator not in ("pool", "enumerate") and not slow):
         count = 2 if slow else int(np.clip(2e9 / (1500 * (experiment.cost_per_run + 200)), 16, 256))
         outer = experiment.outer(seed, 2 ** int(np.log2(count)), widen=False)

@@ -29,7 +29,7 @@ from boed.sampling import Seed
 _MANY_COORDINATES = 20
 
 
-def _plates(experiment: Experiment, goal: bool) -> Plates | None:
+def plates_of(experiment: Experiment, goal: bool) -> Plates | None:
     """Found once for a design, and not counted as a replicate's work."""
     key = experiment.belief.token, goal, *(value.tobytes() for value in experiment.design.values())
 
@@ -41,7 +41,7 @@ def _plates(experiment: Experiment, goal: bool) -> Plates | None:
 
 
 def _hierarchical(experiment: Experiment) -> bool:
-    plates = _plates(experiment, goal=False)
+    plates = plates_of(experiment, goal=False)
     return bool(plates and len(plates.shared))
 
 
@@ -49,23 +49,22 @@ def obstacle(experiment: Experiment) -> str | None:
     if experiment.problem.data or experiment.setup.slow or experiment.has_plugin_likelihood:
         return "it takes neither data, nor a plug-in likelihood, nor a slow simulator"
     return needs_density(experiment) or (
-        None if _plates(experiment, goal=False) else "the readings fall into no independent groups"
+        None
+        if plates_of(experiment, goal=False)
+        else "the readings fall into no independent groups"
     )
 
 
 def _evidence(integrand: Integrand, outer: Outer, top_level: int, seed: Seed) -> Evidence:
-    targets = integrand.experiment.targets
-    plain = integrand.outcome and not (integrand.goal and (targets.pinned or targets.solved))
-    plates = _plates(integrand.experiment, integrand.goal) if plain else None
+    plates = plates_of(integrand.experiment, integrand.goal) if integrand.outcome else None
     if plates is None or (integrand.n_states > 1 and not len(plates.shared)):
         return adaptive_evidence(integrand, outer, top_level, seed)
     if len(plates.shared):
         return shared_evidence(integrand, plates, outer, top_level, seed)
-    count = outer.draws.shape[1]
-    groups = Groups(
-        integrand, plates, Points(np.zeros((0, 1, count)), outer.draws.state), outer.given
-    )
-    own = groups.split(outer.draws.z[integrand.free], seed.spawn("padding").generator())
+    count, generator = outer.draws.shape[1], seed.spawn("own").generator()
+    whole = integrand.own_points(outer, generator)
+    groups = Groups(integrand, plates, Points(whole.u[:0], whole.state), outer.given)
+    own = groups.split(whole.u, generator)
     each = sampled_evidence(
         groups, groups.columns, own, np.repeat(outer.log_weight, plates.n_groups), top_level, seed
     )

@@ -7,17 +7,18 @@ to Laplace's approximation of that product, and like every fit it sees the outco
 
 import numpy as np
 
-from boed.arrays import Array, log_sum_exp, product, spans
+from boed.arrays import Array, log_sum_exp, product, shares, spans
 from boed.evidence.bounds import Bounds
 from boed.evidence.climbing import Climber, Peaks
 from boed.evidence.effort import Effort
 from boed.evidence.experiment import Outer, chosen
 from boed.evidence.integrand import Integrand, Points
 from boed.evidence.ladder import Evidence, Rung
-from boed.evidence.mixture import Mixture
+from boed.evidence.mixture import Mixture, as_points
 from boed.evidence.plates import Plates
 from boed.evidence.proposals import Fitter, Weighted
 from boed.evidence.regression import regressed
+from boed.evidence.rivals import resampled
 from boed.evidence.shared import MIXTURE_LEVEL, OUTCOME, Shared
 from boed.evidence.targets import Given
 from boed.sampling import Seed
@@ -30,7 +31,7 @@ _FIRST_DRAWS, _TRIAL_DRAWS = 80, 160
 _SCREENED = 4  # draws weighed roughly, for each that is weighed exactly
 _LEAST_CHANCE = 0.01  # of being weighed exactly
 _SECOND_SHARE, _LAST_SHARE = 0.25, 5e-4  # in the blend of tries
-_LEAST_RESCUE = 0.02  # chance of a second try
+_LEAST_RESCUE = 0.012  # chance of a second try
 _SIDES = np.array([[1], [-1]])  # of the lower and the upper end
 
 
@@ -57,7 +58,7 @@ def shared_evidence(
     hierarchy = _Hierarchy(integrand, plates, outer, generator := seed.generator())
     first = hierarchy.attempt(np.arange(outer.draws.shape[1]), level, afresh=True)
     ends = np.array([first.lower, first.upper])
-    chance = np.fmin(_LEAST_RESCUE + np.abs(first.upper - first.lower), 1)
+    chance = np.fmin(_LEAST_RESCUE + np.abs(first.upper - first.lower) / 2, 1)
     if (again := np.flatnonzero(generator.random(len(chance)) < chance)).size:
         blended = _blended(ends[:, again], hierarchy.attempt(again, level + 1), _SECOND_SHARE)
         ends[:, again] = blended / chance[again] + product(1 - 1 / chance[again], ends[:, again])
@@ -68,6 +69,13 @@ def shared_evidence(
         last = hierarchy.attempt(hopeless, max(level + 1, MIXTURE_LEVEL), afresh=True, starts=32)
         ends[:, hopeless] = _blended(ends[:, hopeless], last, _LAST_SHARE)
     return Evidence(Bounds(*ends), first.mean_log_likelihood, first.luck, first.effective_size)
+
+
+def posterior_points(
+    integrand: Integrand, plates: Plates, outer: Outer, count: int, seed: Seed
+) -> Points:
+    """Approximate draws from each outcome's posterior, by Laplace's method for the groups."""
+    return _Hierarchy(integrand, plates, outer, seed.generator()).posterior(count)
 
 
 def _blended(ends: Array, other: Rung, share: float) -> Array:
@@ -82,7 +90,8 @@ class _Hierarchy:
     def __init__(
         self, integrand: Integrand, plates: Plates, outer: Outer, generator: np.random.Generator
     ) -> None:
-        self.outer, self.generator, n_outer = outer, generator, outer.draws.shape[1]
+        self.generator, n_outer = generator, outer.draws.shape[1]
+        self.own = integrand.own_points(outer, generator)
         self.shared = shared = Shared(integrand, plates, n_outer, generator)
         self.outcome, self.state = np.divmod(np.arange(n_outer * shared.n_states), shared.n_states)
         self.given: dict[str, Array] = {**outer.given, OUTCOME: np.arange(n_outer)[None]}
@@ -105,12 +114,25 @@ class _Hierarchy:
         shared, effort = self.shared, _SharedEffort(level, self.shared.dimension)
         fitter = Fitter(shared, chosen(self.given, outcomes), len(outcomes), effort, self.generator)
         mixture, log_evidence = self._proposal(fitter, places)
-        own = self.outer.draws.columns(outcomes)
+        own = self.own.columns(outcomes)
         rough = fitter.weigh(
-            mixture, _SCREENED * effort.draws, Points(own.z[shared.free], own.state)
+            mixture, _SCREENED * effort.draws, Points(own.u[shared.plates.shared], own.state)
         )
-        exact = self._reweighed(rough, log_evidence, fitter.given, own.z[shared.exact.free], level)
+        exact = self._reweighed(rough, log_evidence, fitter.given, own.u, level)
         return Rung.of(*exact, fitter.favour(mixture, rough.u))
+
+    def posterior(self, count: int) -> Points:
+        shared, places = self.shared, np.arange(len(self.outcome))
+        self._start(places)
+        self._settle(places, 4)
+        places, effort = places.reshape(-1, shared.n_states), _SharedEffort(1, shared.dimension)
+        fitter = Fitter(shared, self.given, len(places), effort, self.generator)
+        draws = fitter.weigh(self._proposal(fitter, places)[0], count)
+        picks = resampled(shares(draws.log_weight.T), count, self.generator)
+        every, outcomes = as_points(draws.u, draws.state), np.arange(len(places))
+        return shared.completed(
+            Points(every.u[:, picks, outcomes], every.state[picks, outcomes]), self.given
+        )
 
     def _proposal(self, fitter: Fitter, places: Array) -> tuple[Mixture, Array]:
         """The fits, refitted to weighted draws, with wider copies; and a guess at the evidence."""

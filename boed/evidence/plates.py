@@ -36,7 +36,7 @@ class Used:
         moving = {*model.design_names, *model.observations, SOLUTION}
         steady = {name for name in model.nodes if not model.ancestors([name]) & moving}
         plain = cls(sorted(model.reached(model.observations, steady) & steady))
-        points = Points(outer.draws.z[integrand.free], outer.draws.state)
+        points = integrand.own_points(outer, Seed(0).generator())
         least = plain.at(integrand, points, outer.given).min(axis=(1, 2), keepdims=True)
         return cls(plain.names, least > 0)
 
@@ -81,14 +81,13 @@ def _changed(
     integrand: Integrand, outer: Outer, redrawn: Array, generator: np.random.Generator
 ) -> Array:
     """Which terms move when the `(dimension, m, n_outer)` coordinates marked are redrawn."""
-    u, found = outer.draws.z[integrand.free], []
+    own, found = integrand.own_points(outer, generator), []
+    u = own.u
     moved = np.concatenate(
         [u, np.where(redrawn, generator.uniform(-3, 3, redrawn.shape), u)], axis=1
     )
     for part in spans(u.shape[2], integrand.batch // moved.shape[1]):
-        terms = _terms(
-            integrand, moved[..., part], outer.draws.state[:, part], chosen(outer.given, part)
-        )
+        terms = _terms(integrand, moved[..., part], own.state[:, part], chosen(outer.given, part))
         flat = np.concatenate([term.reshape(-1, *term.shape[-2:]) for term in terms])
         # An ODE solver's own error is no dependence.
         found.append(~np.isclose(flat[:, 1:], flat[:, :1], rtol=1e-6, atol=1e-4))
@@ -104,20 +103,10 @@ def find_plates(integrand: Integrand) -> Plates | None:
         np.eye(dimension, dtype=bool)[:, :, None], (dimension, dimension, _TRIALS)
     )
     touches = np.transpose(_changed(integrand, outer, each, generator).any(axis=2))
-    reach = touches.sum(axis=1)
-    for most in np.unique(reach[reach > 0])[::-1]:
-        local = (reach > 0) & (reach <= most)
-        shared = np.flatnonzero(~local)
-        links = sparse.csr_array(touches[local].astype(float))
-        count, label = csgraph.connected_components(links @ links.T, directed=False)
-        if (
-            len(shared) <= _MOST_SHARED
-            and count >= 2 + bool(len(shared))
-            and np.bincount(label).max() <= _MOST_LOCAL
-        ):
-            break
-    else:
+    if (split := _split(touches)) is None:
         return None
+    local, label = split
+    count = label.max() + 1
     # A term that nothing local touches may go in any group.
     owner = label[touches[local].argmax(axis=0)]
     # A dependence that the first trials missed would make the product wrong, so try again, widely.
@@ -127,28 +116,37 @@ def find_plates(integrand: Integrand) -> Plates | None:
     redrawn[local] = picked[label]
     if (_changed(integrand, wide, redrawn, generator) & ~picked[owner]).any():
         return None
-    first = outer.draws.columns(slice(2))
-    shapes = [
-        own_shape(term)
-        for term in _terms(
-            integrand, first.z[integrand.free], first.state, chosen(outer.given, slice(2))
-        )
-    ]
+    first = integrand.own_points(outer, generator).columns(slice(2))
+    given = chosen(outer.given, slice(2))
+    shapes = [own_shape(term) for term in _terms(integrand, first.u, first.state, given)]
     owners = np.split(owner, np.cumsum([math.prod(shape) for shape in shapes])[:-1])
     rows, used = _members(label, count), Used.of(integrand, wide)
     # A value belongs to the group whose coordinates move it.
-    probes = np.repeat(first.z[integrand.free], count + 1, axis=1)
+    probes = np.repeat(first.u, count + 1, axis=1)
     probes[np.flatnonzero(local), label + 1] += 0.5
-    values = used.at(integrand, Points(probes, first.state), chosen(outer.given, slice(2)))
+    values = used.at(integrand, Points(probes, first.state), given)
     moved = (values[:, 1:] != values[:, :1]).any(axis=2)
     return Plates(
-        shared,
+        np.flatnonzero(~local),
         np.where(rows < 0, -1, np.flatnonzero(local)[rows]),
-        [_members(owner_of_terms, count) for owner_of_terms in owners],
+        [_members(of_factor, count) for of_factor in owners],
         shapes,
         used,
         _members(np.where(moved.any(axis=1), moved.argmax(axis=1), -1), count),
     )
+
+
+def _split(touches: Array) -> tuple[Array, Array] | None:
+    """From the terms that each coordinate touches: which are local, and the group of each."""
+    reach = touches.sum(axis=1)
+    for most in np.unique(reach[reach > 0])[::-1]:
+        local = (reach > 0) & (reach <= most)
+        links, shared = sparse.csr_array(touches[local].astype(float)), int((~local).sum())
+        count, label = csgraph.connected_components(links @ links.T, directed=False)
+        small = shared <= _MOST_SHARED and np.bincount(label).max() <= _MOST_LOCAL
+        if small and count >= 2 + bool(shared):
+            return local, label
+    return None
 
 
 def _members(label: Array, count: int) -> Array:

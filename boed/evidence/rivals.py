@@ -80,8 +80,12 @@ def fitted_rivals(
         picks, columns = resampled(shares(log_weight), count, generator), np.arange(length)
         u[..., part], state[:, part] = points.u[:, picks, columns], points.state[picks, columns]
         log_evidence[part] = log_sum_exp(log_weight)
-    placed, _ = integrand.place(Points(u, state), outer.given)
-    # Parameters that this term does not involve keep the values that they were drawn with.
+    return whole_draws(integrand, Points(u, state), outer), log_evidence
+
+
+def whole_draws(integrand: Integrand, points: Points, outer: Outer) -> Draws:
+    """Parameters that the integrand does not involve keep the values that they were drawn with."""
+    placed, _ = integrand.place(points, outer.given)
     idle = sorted({*range(len(placed.z))} - {*integrand.involved})
     placed.z[idle] = outer.draws.z[idle]
-    return placed, log_evidence
+    return placed

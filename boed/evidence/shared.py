@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from boed.arrays import Array, log_sum_exp, product, shares
+from boed.arrays import Array, log_sum_exp, product, shares, spans
 from boed.evidence.anchors import Anchors
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.climbing import Climber, Peaks
@@ -20,8 +20,9 @@ from boed.evidence.targets import Given
 
 OUTCOME = "(outcome)"  # in `given`, each column's position among the outcomes
 
-_MOST_COLUMNS = 2**15
+_MOST_COLUMNS = 2**14
 _NUDGE = 0.05
+_NEARLY_NORMAL = 1e3  # degrees of freedom
 _SCATTER = 2.0  # of the widest further start, in prior sds
 _STEPS, _ANCHORING_STEPS = 8, 20
 _PAIRS = 6  # of mirrored draws for each group, at the first level
@@ -117,6 +118,21 @@ class Shared(Integrand):
     def log_weights(self, points: Points, given: Given) -> tuple[Array, Array]:
         rough = self.heights(points, given, points.u.shape[2]) + log_standard_normal(points.u)
         return rough, rough
+
+    def completed(self, points: Points, given: Given) -> Points:
+        """Whole draws: these, with each group drawn from a Gaussian at its mode."""
+        n_inner, n_outer = points.state.shape
+        u = np.empty((self.exact.dimension, n_inner, n_outer))
+        for rows in spans(n_inner, self.batch // n_outer):
+            some = Points(points.u[:, rows], points.state[rows])
+            groups, _ = self._groups(self.rough, some, given, n_outer)
+            mixture = Mixture.at(
+                self._climbed(groups, _STEPS), np.zeros((groups.n_columns, 1), int)
+            )
+            local, _ = mixture.sample(1, _NEARLY_NORMAL, 1, self.generator)
+            whole, *_ = groups.joined(local.transpose(1, 2, 0), groups.columns)
+            u[:, rows] = whole.u.reshape(len(u), -1, n_outer)
+        return Points(u, points.state)
 
     def sampled(
         self, points: Points, given: Given, level: int, own: Array | None = None

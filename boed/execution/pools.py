@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import signal
+import warnings
 from concurrent.futures import Executor
 from contextlib import ExitStack
 
@@ -27,6 +28,8 @@ def processes(workers: int) -> Executor:
     """Kept between runs, since starting them takes about a second."""
     import loky
 
+    # It replaces a worker that has grown, and carries on; there is nothing for the user to do.
+    warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
     return loky.get_reusable_executor(
         workers, timeout=60, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
     )

@@ -15,6 +15,7 @@ import numpy as np
 from boed.arrays import Array
 from boed.estimators import AUTO, FALLBACK, GROUPED
 from boed.estimators.base import Estimator, Size
+from boed.estimators.grouped import supersedes_others
 from boed.estimators.replicate import Job, Replicate
 from boed.evidence.accuracy import loosened
 from boed.evidence.experiment import Experiment
@@ -27,6 +28,8 @@ from boed.precision.pursuit import contenders
 from boed.sampling import Seed
 
 TOP_LEVEL = 4
+
+_LOST = 2.0  # nats between the bounds
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,28 @@ class Gauge:
         )
 
 
+@dataclass
+class _Choice:
+    """The gauges measured so far. A good one has a gap within `share` of its EIG."""
+
+    share: float
+    gauges: list[Gauge] = dataclasses.field(default_factory=list)
+
+    def good(self, gauge: Gauge) -> bool:
+        return gauge.gap <= self.share * max(gauge.eig, 0.05)
+
+    @property
+    def work_to_beat(self) -> float:
+        return min((gauge.work for gauge in self.gauges if self.good(gauge)), default=math.inf)
+
+    @property
+    def best(self) -> Gauge:
+        """The cheapest good one, or else the one that shows the most."""
+        if good := [gauge for gauge in self.gauges if self.good(gauge)]:
+            return min(good, key=lambda gauge: gauge.work)
+        return min(self.gauges, key=lambda gauge: min(gauge.gap, _LOST) - gauge.eig)
+
+
 class Objective:
     def __init__(self, setup: Setup, runner: Runner, seed: Seed) -> None:
         self.setup, self.runner, self.seed = setup, runner, seed
@@ -88,64 +113,50 @@ class Objective:
         One estimate may take `most_work` and `most_runs`. False means that nothing finished.
         """
         self.reference = experiment = loosened(Experiment(self.setup, design))
-        gauges: list[Gauge] = []
-
-        def good(gauge: Gauge) -> bool:
-            return gauge.gap <= share * max(gauge.eig, 0.05)
-
+        choice, automatic = _Choice(share), self.runner.settings.estimator == AUTO
         for estimator in contenders(experiment, self.runner.settings.estimator):
-            needless = estimator is GROUPED and any(good(g) and g.work < 2e7 for g in gauges)
-            if needless or estimator.obstacle(experiment):
+            # Beside a cheap gauge it is needless, and under an ODE far too dear for a search.
+            optional = estimator is GROUPED and automatic
+            if optional and (choice.work_to_beat < 2e7 or supersedes_others(experiment)):
                 continue
-            size = _first_size(estimator, experiment, most_runs)
-            forecast = estimator.cost(experiment, size) / 2
-            while not gauges or (
-                forecast < min([most_work, *(g.work for g in gauges if good(g))])
-                and estimator.runs(experiment, size) / 2 <= most_runs
-            ):
-                if (
-                    gauge := self._measured(
-                        estimator, size, forecast, 4 * most_work if gauges else math.inf
-                    )
-                ) is None:
-                    break
-                gauges.append(gauge)
-                larger = Size(
-                    size.n_outer, size.n_inner * (4 if gauge.gap > 0.2 else estimator.inner_step)
-                )
-                hopeless = gauge.gap > 20 and estimator.inner_step == 2 and len(gauges) > 1
-                if (
-                    good(gauge)
-                    or hopeless
-                    or larger == size
-                    or larger.n_inner > estimator.most_inner
-                ):
-                    break
-                forecast = (
-                    gauge.work
-                    * estimator.cost(experiment, larger)
-                    / estimator.cost(experiment, size)
-                )
-                size = larger
-        automatic = self.runner.settings.estimator == AUTO
-        if (
-            automatic
-            and gauges
-            and not experiment.targets.everything
-            and min(g.gap for g in gauges) > 2
-        ):
+            if not estimator.obstacle(experiment):
+                self._try_sizes(estimator, choice, most_work, most_runs)
+        lost = all(gauge.gap > _LOST for gauge in choice.gauges)
+        if automatic and lost and not (experiment.targets.everything and choice.gauges):
             # For targets, crossed bounds can be far below zero; a fitted posterior's never is.
             size = FALLBACK.within(experiment, FALLBACK.first(experiment), most_runs)
-            gauges += [
-                dataclasses.replace(g, gap=2)
-                for g in [self._measured(FALLBACK, size, FALLBACK.cost(experiment, size))]
-                if g
-            ]
-        if gauges:
-            self.gauge = min(
-                gauges, key=lambda g: (not good(g), g.work if good(g) else min(g.gap, 2) - g.eig)
-            )
-        return bool(gauges)
+            if gauge := self._measured(FALLBACK, size, FALLBACK.cost(experiment, size)):
+                choice.gauges.append(dataclasses.replace(gauge, gap=_LOST))
+        if choice.gauges:
+            self.gauge = choice.best
+        return bool(choice.gauges)
+
+    def _try_sizes(
+        self, estimator: Estimator, choice: _Choice, most_work: float, most_runs: float
+    ) -> None:
+        """Raise the inner size until the gap closes, or another gauge is cheaper."""
+        experiment = self.reference
+        size = _first_size(estimator, experiment, most_runs)
+        forecast = estimator.cost(experiment, size) / 2
+        while not choice.gauges or (
+            forecast < min(most_work, choice.work_to_beat)
+            and estimator.runs(experiment, size) / 2 <= most_runs
+        ):
+            cap = 4 * most_work if choice.gauges else math.inf
+            if (gauge := self._measured(estimator, size, forecast, cap)) is None:
+                return
+            choice.gauges.append(gauge)
+            step = 4 if gauge.gap > 0.2 else estimator.inner_step
+            hopeless = gauge.gap > 20 and estimator.inner_step == 2 and len(choice.gauges) > 1
+            if (
+                choice.good(gauge)
+                or hopeless
+                or not 1 < step <= estimator.most_inner / size.n_inner
+            ):
+                return
+            larger = Size(size.n_outer, step * size.n_inner)
+            growth = estimator.cost(experiment, larger) / estimator.cost(experiment, size)
+            size, forecast = larger, gauge.work * growth
 
     def _measured(
         self, estimator: Estimator, size: Size, forecast: float, most_work: float = math.inf
