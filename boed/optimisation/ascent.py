@@ -1,10 +1,13 @@
 """Polish in many dimensions: stochastic gradient ascent with Adam, kept feasible."""
 
+import math
+
 import numpy as np
 
 from boed import sampling
 from boed.arrays import Array
-from boed.estimators import AUTO_CHOICES
+from boed.estimators import AUTO_CHOICES, POOL
+from boed.estimators.base import Size
 from boed.evidence.experiment import Experiment
 from boed.optimisation.gradient import Probe, changes, touched
 from boed.optimisation.space import Point, Space
@@ -13,6 +16,7 @@ from boed.optimisation.state import Search
 _NUDGE = 1e-5
 _PROBES = 2  # fixed, so that the result does not depend on the number of workers
 _MOST_STEPS = 600
+_BROAD = Size(1024, 16384)
 
 
 def movable(space: Space) -> Array:
@@ -65,7 +69,14 @@ class _Slopes:
         self.search, objective = search, search.objective
         self.teams, self.pattern = _teams(search)
         level = next((k for k in (3, 2, 1) if search.affordable(k, until) * 2**k > 1500), 0)
-        self.size, _ = objective.gauge.at(level, objective.reference)
+        gauge, experiment = objective.gauge, objective.reference
+        self.size, _ = gauge.at(level, experiment)
+        self.pooled = gauge.estimator.quick_terms is not None
+        # Slopes suffer more from noise than from bias, so many outcomes on a smaller pool do best.
+        each = POOL.cost(experiment, _BROAD) / 2 / _BROAD.n_outer
+        in_reach = experiment.targets.everything and gauge.eig < math.log(_BROAD.n_inner) - 0.5
+        if in_reach and 3 * each < gauge.work / gauge.size.n_outer:
+            self.size, self.pooled = _BROAD, True
         self.seed = search.seed.spawn("ascent", search.evaluations)
         self.work = 3 * objective.gauge.work
 
@@ -75,7 +86,7 @@ class _Slopes:
         experiment = objective.reference.at(space.design(point))
         designs = [space.design(each) for each in nudged]
         seeds = (self.seed.spawn(step, k) for k in range(_PROBES))
-        probes = [Probe(experiment, designs, objective.gauge, self.size, seed) for seed in seeds]
+        probes = [Probe(experiment, designs, self.pooled, self.size, seed) for seed in seeds]
         found, meters = zip(*search.runner.map(changes, probes, self.work), strict=True)
         self.work = objective.charge(list(meters))
         search.count(1)

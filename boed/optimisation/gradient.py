@@ -21,7 +21,6 @@ from boed.evidence.meter import Meter
 from boed.evidence.rivals import fitted_rivals, pool_rivals
 from boed.evidence.targets import Given
 from boed.model.variables import Design
-from boed.optimisation.objective import Gauge
 from boed.sampling import Seed
 
 _RIVALS = 3
@@ -31,7 +30,7 @@ _RIVALS = 3
 class Probe:
     experiment: Experiment
     nudged: list[Design]
-    gauge: Gauge
+    pooled: bool  # rivals come from a pool, not from fitted proposals
     size: Size
     seed: Seed
 
@@ -53,8 +52,7 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
         pools = Pools(experiment, probe.size, probe.seed)
         outer = pools.outer(widen_noise=False)
         weights, noise = shares(outer.log_weight), pools.noise
-        pooled = probe.gauge.estimator.quick_terms is not None
-        level = 0 if pooled else min(top_level(probe.size), 1)
+        level = 0 if probe.pooled else min(top_level(probe.size), 1)
 
         def fitted(outcome: bool, goal: bool) -> tuple[Draws, Array]:
             integrand = Integrand(experiment, outcome, goal)
@@ -64,7 +62,7 @@ def changes(probe: Probe) -> tuple[Array, Meter]:
             pool_rivals(
                 experiment, pools.own, outer.given, _RIVALS * experiment.moves_smoothly, probe.seed
             )
-            if pooled
+            if probe.pooled
             else fitted(True, False)
         )
         allies, log_known = (
