@@ -122,10 +122,10 @@ class _Hierarchy:
         return Rung.of(*exact, fitter.favour(mixture, rough.u))
 
     def posterior(self, count: int) -> Points:
-        shared, places = self.shared, np.arange(len(self.outcome))
-        self._start(places)
-        self._settle(places, 4)
-        places, effort = places.reshape(-1, shared.n_states), _SharedEffort(1, shared.dimension)
+        shared, effort = self.shared, _SharedEffort(1, self.shared.dimension)
+        places = np.arange(len(self.outcome)).reshape(-1, shared.n_states)
+        self._start(places.ravel())
+        self._settle(places.ravel(), 4)
         fitter = Fitter(shared, self.given, len(places), effort, self.generator)
         draws = fitter.weigh(self._proposal(fitter, places)[0], count)
         picks = resampled(shares(draws.log_weight.T), count, self.generator)
