@@ -142,14 +142,13 @@ def pyro_nmc_counts(case: Counts, n_outer: int, n_inner: int) -> float:
     readings = [f"y{k}" for k in range(len(case.most))]
 
     def model(design: Any) -> None:
-        with pyro.plate_stack("draws", design.shape[:-1]):
-            z, seen = list(map(pyro.sample, parameters, priors)), []
-            for name, most in zip(readings, case.most, strict=True):
-                trials, chance = case.steps(torch, z, seen)
-                law = distributions.Binomial(trials, chance)
-                seen.append(
-                    pyro.sample(name, distributions.Bernoulli(chance) if most == 1 else law)
-                )
+        # No plate: a reading that uses an earlier one has more batch axes than the design.
+        laws = (prior.expand(design.shape[:-1]) for prior in priors)
+        z, seen = list(map(pyro.sample, parameters, laws)), []
+        for name, most in zip(readings, case.most, strict=True):
+            trials, chance = case.steps(torch, z, seen)
+            law = distributions.Binomial(trials, chance)
+            seen.append(pyro.sample(name, distributions.Bernoulli(chance) if most == 1 else law))
 
     with torch.no_grad():
         return float(nmc_eig(model, torch.zeros(1), readings, parameters, N=n_outer, M=n_inner))
