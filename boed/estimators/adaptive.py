@@ -21,6 +21,8 @@ from boed.evidence.integrand import Integrand
 from boed.evidence.ladder import Evidence
 from boed.sampling import Seed
 
+_LEVEL_COST = 3.5  # of raising the top level, where the gap calls for that
+
 
 def top_level(size: Size) -> int:
     return max(round(math.log(size.n_inner / FIRST_DRAWS, GROWTH)), 0)
@@ -66,7 +68,7 @@ ADAPTIVE = Estimator(
         (2 - experiment.targets.everything)
         * (40 + 8 * experiment.model.dimension)
         * size.n_outer
-        * 2 ** top_level(size)
+        * _LEVEL_COST ** top_level(size)
     ),
     overhead=lambda experiment, size: 0.0,
     start_up=lambda experiment, size: 12 * experiment.call_overhead * 2 ** top_level(size),
