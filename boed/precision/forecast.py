@@ -56,8 +56,8 @@ def fitted_size(
     most = 2 ** int(math.log2(max(min(estimator.most_outer(experiment, n_inner), by_memory), 2)))
     n_outer = min(2 ** math.ceil(math.log2(max(outer, 2))), most)
     if snug and outer < 4 * n_outer:  # on a short budget, a power of two would waste much of it
-        part = max(n_outer // 4, 1)
-        n_outer = part if n_outer >= 512 else min(part * math.ceil(outer / part), n_outer)
+        part = max(n_outer // 8, 1)
+        n_outer = 2 * part if n_outer >= 512 else min(part * math.ceil(outer / part), n_outer)
     return Size(n_outer, n_inner, math.ceil(outer / n_outer))
 
 

@@ -16,7 +16,7 @@ from boed.results import Estimate
 from boed.sampling import Seed
 
 _WORK = 200e9  # about a minute and a half on two cores
-_ODE_ALLOWANCE = 2.9  # times that
+_ODE_ALLOWANCE = 2.55  # times that
 _SLOW_RUNS = 17_000
 _TIE_WORK = 5e9  # spent, at most, on telling the leaders apart
 
