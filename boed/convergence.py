@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
+import scipy
 
 from boed.bundled import bundled_path
 from boed.errors import RunError
@@ -155,7 +155,7 @@ def _series(
     """
     means, variances, counts = np.array(runs).T
     errors = variances + np.maximum((means - exact) ** 2 - variances / counts, 0)
-    fit, best = stats.linregress(np.log(positions), np.log(errors)), errors.argmin()
+    fit, best = scipy.stats.linregress(np.log(positions), np.log(errors)), errors.argmin()
     return Series(
         slope=fit.slope,
         slope_se=fit.stderr,

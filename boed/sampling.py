@@ -4,13 +4,16 @@ import math
 import zlib
 from dataclasses import dataclass
 from functools import lru_cache
+from pathlib import Path
 
 import numpy as np
 from scipy import special
-from scipy.stats import qmc
 
 from boed.arrays import Array
 
+# Joe and Kuo's (2008) numbers, from SciPy. Importing `scipy.stats` for them would take longer than
+# most estimates do.
+_DIRECTIONS = Path(__file__).with_name("sobol_directions.npy")
 _CELL = 2.0**-32
 _SOBOL_DIMENSIONS = 512  # later coordinates gain nothing from Sobol points, and cost more
 _MOST_COPIES = 64
@@ -79,8 +82,11 @@ def _mirrored(cells: Array) -> Array:
 
 @lru_cache(maxsize=12)
 def _mirrored_net(dimension: int, exponent: int) -> Array:
-    points = qmc.Sobol(dimension, scramble=False).random_base2(exponent)
-    return _mirrored(np.ascontiguousarray(points.T / _CELL, np.uint32))
+    """The first 2**exponent Sobol points, as SciPy gives them, in Gray-code order."""
+    net = np.zeros((dimension, 1), np.uint32)
+    for direction in _mirrored(np.load(_DIRECTIONS)[:dimension, :exponent]).T:
+        net = np.hstack([net, net[:, ::-1] ^ direction[:, None]])
+    return net
 
 
 def normals(seed: Seed, dimension: int, count: int) -> Array:

@@ -148,3 +148,12 @@ def test_users_text_stays_text_everywhere(boed_here, tmp_path):
     assert "<b>" not in page
     assert f",'{name}," in (tmp_path / "out" / "ranking.csv").read_text()
     assert r"$\frac$" in (tmp_path / "out" / "figures" / "ranking.svg").read_text("utf-8")
+
+
+def test_a_plain_ranking_loads_none_of_the_slow_libraries():
+    script = (
+        "import sys, boed, support; boed.estimate(support.line(), {'x': 1});"
+        " print({'scipy.stats', 'scipy.optimize', 'matplotlib', 'skopt'} & {*sys.modules})"
+    )
+    done = subprocess.run([sys.executable, "-c", script], cwd=ROOT / "tests", capture_output=True)
+    assert done.stdout.strip() == b"set()", done.stderr

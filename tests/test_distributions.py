@@ -9,7 +9,7 @@ from boed.arrays import lift, total
 from boed.distributions.catalogue import Law
 from boed.distributions.repeats import stacked, summarised
 from boed.formula import parse
-from boed.sampling import Seed, net_through, normals, uniforms, widen
+from boed.sampling import Seed, _mirrored, _mirrored_net, net_through, normals, uniforms, widen
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
@@ -213,3 +213,9 @@ def test_widened_draws_keep_the_normal_moments(dimension):
     np.testing.assert_allclose(
         [weight.mean(), (weight * z[0] ** 2).mean(), (weight**2).mean()], [1, 1, 1.4], atol=0.03
     )
+
+
+@pytest.mark.parametrize(("dimension", "exponent"), [(512, 10), (3, 20), (1, 0)])
+def test_the_sobol_points_are_scipys(dimension, exponent):
+    expected = stats.qmc.Sobol(dimension, scramble=False).random_base2(exponent)
+    assert (_mirrored(_mirrored_net(dimension, exponent)) == expected.T * 2**32).all()

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import lru_cache
 
 import numpy as np
-from scipy import optimize, special
+import scipy
+from scipy import special
 
 from boed.arrays import Array, varies
 from boed.distributions.continuous import Beta, Gamma
@@ -30,7 +31,7 @@ def _check(q05: Array, q95: Array, top: float, demand: str) -> None:
 
 def _log_root(excess: Callable[[float], float], low: float, high: float) -> float:
     try:
-        return float(np.exp(optimize.brentq(excess, low, high)))
+        return float(np.exp(scipy.optimize.brentq(excess, low, high)))
     except ValueError:
         raise InputError("the range from q05 to q95 is too narrow or too wide to fit") from None
 

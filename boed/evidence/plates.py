@@ -8,8 +8,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse import csgraph
+import scipy
 
 from boed.arrays import Array, Shape, own_shape, spans
 from boed.evidence.experiment import Outer, chosen
@@ -141,8 +140,8 @@ def _split(touches: Array) -> tuple[Array, Array] | None:
     reach = touches.sum(axis=1)
     for most in np.unique(reach[reach > 0])[::-1]:
         local = (reach > 0) & (reach <= most)
-        links, shared = sparse.csr_array(touches[local].astype(float)), int((~local).sum())
-        count, label = csgraph.connected_components(links @ links.T, directed=False)
+        links, shared = scipy.sparse.csr_array(touches[local].astype(float)), int((~local).sum())
+        count, label = scipy.sparse.csgraph.connected_components(links @ links.T, directed=False)
         small = shared <= _MOST_SHARED and np.bincount(label).max() <= _MOST_LOCAL
         if small and count >= 2 + bool(shared):
             return local, label

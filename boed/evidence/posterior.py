@@ -1,7 +1,7 @@
 """A proposal for the posterior given the data so far. Replicates draw from it afresh."""
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from boed import sampling
 from boed.arrays import Array, shares
@@ -67,7 +67,7 @@ def _tempered(log_weight: Array) -> Array:
     wanted = min(len(log_weight) / 10, np.isfinite(log_weight).sum() / 2)
     if effective_size(log_weight) >= wanted:
         return shares(log_weight)
-    power = optimize.brentq(
+    power = scipy.optimize.brentq(
         lambda log: effective_size(np.exp(log) * log_weight) - wanted, -700, 0, xtol=0.05
     )
     return shares(np.exp(power) * log_weight)

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 
 import numpy as np
-from scipy import linalg
+import scipy
 
 from boed import limits, sampling
 from boed.arrays import Array, lift
@@ -185,8 +185,8 @@ def _independent(
     samples = np.moveaxis(scaled[..., :64], -1, 0)
     ranks = np.linalg.matrix_rank(samples, rtol=1e-6)
     typical, rank = samples[ranks.argmax()], int(ranks.max())
-    chosen = np.sort(linalg.qr(typical.T, pivoting=True)[2][:rank])
-    by_qr = tuple(sorted(linalg.qr(typical[chosen], pivoting=True)[2][:rank]))
+    chosen = np.sort(scipy.linalg.qr(typical.T, pivoting=True)[2][:rank])
+    by_qr = tuple(sorted(scipy.linalg.qr(typical[chosen], pivoting=True)[2][:rank]))
     options = {by_qr, *itertools.islice(itertools.combinations(range(len(rows)), rank), 200)}
 
     def strength(pivots: tuple[int, ...]) -> float:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.integrate import RK45, ODEintWarning, odeint
+import scipy
 
 from boed.arrays import Array, Shape, spans
 from boed.model.ode import Ode
@@ -160,7 +160,7 @@ class Systems:
         path = np.repeat(start[None], len(grid), axis=0)
         # This solver's error is a root mean square, which can hide one system's among the others.
         strictness = 10 / self.count**0.25
-        solver = RK45(
+        solver = scipy.integrate.RK45(
             lambda time, flat: self._rates(time, flat.reshape(start.shape)).ravel(),
             grid[0],
             start.ravel(),
@@ -184,8 +184,8 @@ class Systems:
         def rates(flat: Array, time: float) -> Array:
             return self._rates(time, flat.reshape(self.count, -1).T.copy()).T.ravel()
 
-        with warnings.catch_warnings(action="ignore", category=ODEintWarning):
-            path, report = odeint(
+        with warnings.catch_warnings(action="ignore", category=scipy.integrate.ODEintWarning):
+            path, report = scipy.integrate.odeint(
                 rates,
                 start.T.ravel(),
                 grid,

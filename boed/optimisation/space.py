@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import optimize
+import scipy
 
 from boed.arrays import Array
 from boed.errors import InputError
@@ -121,7 +121,7 @@ class Space:
 
         start = unit[moving]
         inside = np.clip(start, 1e-3, 1 - 1e-3)
-        slopes = optimize.approx_fprime(inside, margins, 1e-6).reshape(len(equal), -1)
+        slopes = scipy.optimize.approx_fprime(inside, margins, 1e-6).reshape(len(equal), -1)
         scale = np.linalg.norm(slopes, axis=1)
 
         def scaled(x: Array, rows: Array, inset: float) -> Array:
@@ -134,7 +134,7 @@ class Space:
             for kind, rows, inset in kinds
             if rows.any()
         ]
-        found = optimize.minimize(
+        found = scipy.optimize.minimize(
             lambda x: (np.square(x - start).sum() / 2, x - start),
             inside,
             jac=True,

@@ -1,7 +1,7 @@
 """Moving one variable's values to the nearest that keep its own rules."""
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from boed.arrays import Array
 from boed.model.variables import Variable
@@ -53,7 +53,9 @@ def _spaced(variable: Variable, value: Array) -> Array:
     ceilings = snapped(variable, variable.high) - offsets
     most = np.minimum.accumulate(ceilings[..., ::-1], axis=-1)[..., ::-1]
     rows = (np.sort(value) - offsets).reshape(-1, value.shape[-1])
-    level = np.array([isotonic_regression(row).x for row in rows]).reshape(value.shape)
+    level = np.array([scipy.optimize.isotonic_regression(row).x for row in rows]).reshape(
+        value.shape
+    )
     value = snapped(variable, np.clip(level, least, most) + offsets)
     if step:  # rounding may have closed a gap
         reopened = np.maximum.accumulate(value - offsets, axis=-1) + offsets
