@@ -165,6 +165,8 @@ def _overhead() -> None:
 
 
 def main(only: list[str], seeds: int = 10) -> None:
+    if selected(["overhead"], only):  # first, to see the import
+        _overhead()
     heading(
         "Problem",
         "Target",
@@ -193,8 +195,6 @@ def main(only: list[str], seeds: int = 10) -> None:
             float(np.median(times)),
             max(times),
         )
-    if selected(["overhead"], only):
-        _overhead()
     if selected(["small"], only):
         _small_problems(seeds)
     if selected(["stations"], only):
