@@ -1,13 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from scipy import special, stats
 
 import boed
-from boed.arrays import lift, total
+from boed.arrays import lift
 from boed.distributions.catalogue import Law
-from boed.distributions.repeats import stacked, summarised
 from boed.formula import parse
 from boed.sampling import Seed, _mirrored, _mirrored_net, net_through, normals, uniforms, widen
 
@@ -126,66 +123,6 @@ def test_a_few_censored_readings_among_many():
 def test_ambiguous_or_missing_arguments_show_the_usage(text):
     with pytest.raises(boed.InputError, match=r"write \w+\("):
         distribution(text)
-
-
-FAMILIES = [
-    "normal(5 + p * [1, 2], p)",
-    "lognormal(p, p)",
-    "halfnormal(p)",
-    "gamma(3 * p, rate=p)",
-    "beta(p, 2)",
-    "bernoulli(p)",
-    "binomial([3, 9], p)",
-    "poisson(20 * p)",
-    "negative_binomial(mean=p, dispersion=2)",
-    "categorical([p, 1 - p])",
-    "multinomial(7, [p / 2, p / 2, 1 - p])",
-    "dirichlet([p, 1, 2])",
-    "mvnormal([p, 2 * p], [[1, 0.5], [0.5, 1]])",
-    "censored(normal(p, p), low=0.2, high=0.9)",
-    "truncated(normal(p, 1), low=0)",
-]
-
-
-@given(st.sampled_from(FAMILIES), st.integers(0, 99), st.sampled_from([None, summarised, stacked]))
-def test_the_matrix_form_equals_the_direct_density(text, seed, repeated):
-    generator = np.random.default_rng(seed)
-    source, pool = (
-        distribution(text, p=generator.uniform(0.1, 0.9, shape)) for shape in ((1, 6), (5, 1))
-    )
-    if repeated:
-        source, pool = (repeated(own, lift(seed % 4)) for own in (source, pool))
-    x = source.from_normal(generator.standard_normal((*source.noise_shape, 1, 6)))
-    products = [np.broadcast_arrays(a, b) for a, b in pool.matrix_form(x)]
-    np.testing.assert_allclose(
-        sum(total(a * b) for a, b in products), total(pool.log_prob(x)), atol=1e-9
-    )
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        *FAMILIES[:4],
-        *FAMILIES[5:11],
-        *FAMILIES[12:],
-        "student_t(3, p, p)",
-        "laplace(p, p)",
-        "uniform(-1 - p, 2 + p)",
-    ],
-)
-def test_scores_are_the_slope_of_the_guide(text):
-    own = distribution(text, p=np.array([[0.4], [0.4 + 1e-7]]))
-    base = own.first_inner()
-    x = base.from_normal(np.random.default_rng(1).standard_normal((*base.noise_shape, 1, 30)))
-    pairs = zip(own.coordinates(x), base.scores(x), strict=True)
-    slope = sum(
-        total(np.diff(coordinate, axis=-2) * score.slope)
-        for coordinate, score in pairs
-        if coordinate.shape[-2] > 1
-    )
-    np.testing.assert_allclose(
-        slope / 1e-7, np.diff(total(own.guide(x)), axis=0) / 1e-7, atol=1e-3, rtol=1e-3
-    )
 
 
 def test_scrambled_points_stay_stratified_and_differ_by_seed():

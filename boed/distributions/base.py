@@ -102,8 +102,12 @@ class Distribution:
         """The largest possible value, where every value is a count from 0."""
         return None
 
-    def mean_reading(self, x: Array) -> Array:
-        """A reading on the user's scale, where `x` may be a summary of several."""
+    def unbounded(self) -> "Distribution":
+        """Of a one-to-one map of the draw that keeps its digits, and so all its information."""
+        return self
+
+    def unbounded_value(self, x: Array) -> Array:
+        """That map, which is increasing."""
         return x
 
     @property

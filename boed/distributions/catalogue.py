@@ -9,16 +9,8 @@ from scipy import special
 
 from boed.arrays import Array, varies
 from boed.distributions.base import ONE, Distribution
-from boed.distributions.continuous import (
-    Beta,
-    Exponentiated,
-    Gamma,
-    HalfNormal,
-    Laplace,
-    Normal,
-    StudentT,
-    Uniform,
-)
+from boed.distributions.bounded import Beta, Exponentiated, Gamma
+from boed.distributions.continuous import HalfNormal, Laplace, Normal, StudentT, Uniform
 from boed.distributions.discrete import (
     Binomial,
     Categorical,
@@ -27,13 +19,15 @@ from boed.distributions.discrete import (
     probability,
 )
 from boed.distributions.limited import Censored, Truncated
-from boed.distributions.multivariate import Dirichlet, Multinomial, MultivariateNormal
+from boed.distributions.multivariate import Dirichlet, LogDirichlet, Multinomial, MultivariateNormal
 from boed.distributions.ranges import beta_from_range, gamma_from_range
 from boed.errors import InputError, suggestion
 from boed.formula import Call, Expression, Tally, Values
 
 _Z95 = float(special.ndtri(0.95))
 _UNLIMITED = np.inf * ONE
+
+_SPREADS = ("sd", "variance", "sdlog", "shape", "dispersion", "q05", "q95")
 
 Maker = Callable[..., Distribution]
 
@@ -71,15 +65,15 @@ CATALOGUE: dict[str, list[Maker]] = {
     "laplace": [lambda loc, scale: Laplace(loc, scale)],
     "uniform": [lambda low, high: Uniform(low, high)],
     "loguniform": [lambda low, high: Exponentiated(Uniform(np.log(low), np.log(high)))],
-    "beta": [lambda a, b: Beta(a, b), beta_from_range],
+    "beta": [lambda a, b: Beta.of(a, b), beta_from_range],
     "gamma": [
-        lambda shape, *, rate: Gamma(shape, rate),
-        lambda shape, *, scale: Gamma(shape, 1 / scale),
+        lambda shape, *, rate: Gamma.of(shape, rate),
+        lambda shape, *, scale: Gamma.of(shape, 1 / scale),
         gamma_from_range,
     ],
-    "exponential": [lambda *, rate: Gamma(ONE, rate), lambda *, scale: Gamma(ONE, 1 / scale)],
+    "exponential": [lambda *, rate: Gamma.of(ONE, rate), lambda *, scale: Gamma.of(ONE, 1 / scale)],
     "mvnormal": [MultivariateNormal.from_covariance],
-    "dirichlet": [lambda alpha: Dirichlet(alpha)],
+    "dirichlet": [lambda alpha: Dirichlet(LogDirichlet(alpha))],
     "bernoulli": [lambda p: Binomial(ONE, probability(p))],
     "categorical": [lambda probs: Categorical(probability(probs))],
     "binomial": [lambda n, p: Binomial(n, probability(p))],
@@ -125,6 +119,12 @@ class Law:
             for argument in self.arguments.values()
             for expression in (argument.expressions() if isinstance(argument, Law) else [argument])
         ]
+
+    @property
+    def spread_names(self) -> frozenset[str]:
+        """Those that set the sd, shape or dispersion."""
+        spreads = (self.arguments.get(name) for name in _SPREADS)
+        return frozenset().union(*(each.names for each in spreads if isinstance(each, Expression)))
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> Distribution:
         arguments = {

@@ -1,4 +1,4 @@
-"""Continuous families of one variable."""
+"""Continuous families of one variable that are set by a location and a scale."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,6 @@ from boed.distributions.base import (
 )
 from boed.distributions.quantiles import by_tail, tabulated
 
-_TINY = 1e-300
 _WALL = 1e-4  # share of a uniform's width within which its guide stops being a log barrier
 
 
@@ -67,41 +66,6 @@ class Normal(Distribution):
             Score(residual * inverse, precision),
             Score((misfit - 1) * inverse, (misfit + 1) * precision),
         ]
-
-
-@dataclass(frozen=True, eq=False)
-class Exponentiated(Distribution):
-    """The exponential of another variable: the lognormal and the loguniform."""
-
-    log: Distribution
-
-    def rules(self) -> list[Rule]:
-        return [rule._replace(argument=f"{rule.argument} of the log") for rule in self.log.rules()]
-
-    def from_normal(self, z: Array) -> Array:
-        return np.exp(self.log.from_normal(z))
-
-    def log_prob(self, x: Array) -> Array:
-        return within(x > 0, self.log.log_prob(np.log(x)) - np.log(x))
-
-    def matrix_form(self, x: Array) -> MatrixForm | None:
-        pairs = self.log.matrix_form(np.log(x))
-        return pairs and [*pairs, (-np.log(x), ONE)]
-
-    def log_cdf(self, x: Array) -> Array:
-        return self.log.log_cdf(np.log(np.maximum(x, 0)))
-
-    def log_sf(self, x: Array) -> Array:
-        return self.log.log_sf(np.log(np.maximum(x, 0)))
-
-    def guide(self, x: Array) -> Array:
-        return self.log.guide(np.log(x)) - np.log(x)
-
-    def coordinates(self, x: Array) -> list[Array] | None:
-        return self.log.coordinates(np.log(x))
-
-    def scores(self, x: Array) -> list[Score]:
-        return self.log.scores(np.log(x))
 
 
 @dataclass(frozen=True, eq=False)
@@ -221,7 +185,8 @@ class Uniform(Distribution):
         return [finite("low", self.low), positive("high - low", self.high - self.low)]
 
     def from_normal(self, z: Array) -> Array:
-        return np.minimum(self.low + (self.high - self.low) * special.ndtr(z), self.high)
+        inward = (self.high - self.low) * special.ndtr(-np.abs(z))
+        return np.where(z < 0, self.low + inward, self.high - inward)
 
     def log_prob(self, x: Array) -> Array:
         return np.where((x >= self.low) & (x <= self.high), -np.log(self.high - self.low), -np.inf)
@@ -256,79 +221,3 @@ def barrier(slack: Array) -> Array:
 def barrier_score(slack: Array) -> Score:
     inverse = 1 / np.maximum(slack, _WALL)
     return Score(inverse * (1 - np.minimum(slack / _WALL - 1, 0)), inverse**2)
-
-
-@dataclass(frozen=True, eq=False)
-class Gamma(Distribution):
-    concentration: Array
-    rate: Array
-
-    def rules(self) -> list[Rule]:
-        return [positive("shape", self.concentration), positive("rate", self.rate)]
-
-    def from_normal(self, z: Array) -> Array:
-        return np.exp(tabulated(log_gamma_quantile, z, self.concentration)) / self.rate
-
-    def matrix_form(self, x: Array) -> MatrixForm:
-        rest = self.concentration * np.log(self.rate) - special.gammaln(self.concentration)
-        log_x = np.log(np.maximum(x, _TINY))
-        support = within(x >= 0, 0 * ONE)
-        return [(log_x, self.concentration - 1), (x, -self.rate), (ONE, rest), (support, ONE)]
-
-    def log_cdf(self, x: Array) -> Array:
-        return np.log(special.gammainc(self.concentration, np.maximum(x, 0) * self.rate))
-
-    def log_sf(self, x: Array) -> Array:
-        return np.log(special.gammaincc(self.concentration, np.maximum(x, 0) * self.rate))
-
-    def coordinates(self, x: Array) -> list[Array]:
-        return [np.log(self.concentration / self.rate), self.concentration]
-
-    def scores(self, x: Array) -> list[Score]:
-        shape = self.concentration
-        ratio = np.maximum(x, _TINY) * self.rate / shape
-        slope = np.log(shape * ratio) + 1 - ratio - special.digamma(shape)
-        return [Score(shape * (ratio - 1), shape), Score(slope, special.zeta(2, shape) - 1 / shape)]
-
-
-def log_gamma_quantile(z: Array, shape: Array) -> Array:
-    return np.log(np.maximum(by_tail(z, special.gammaincinv, special.gammainccinv, shape), _TINY))
-
-
-@dataclass(frozen=True, eq=False)
-class Beta(Distribution):
-    a: Array
-    b: Array
-
-    def rules(self) -> list[Rule]:
-        return [positive("a", self.a), positive("b", self.b)]
-
-    def from_normal(self, z: Array) -> Array:
-        logit = tabulated(_logit_beta_quantile, z, self.a, self.b)
-        return np.clip(special.expit(logit), _TINY, 1 - 2**-53)
-
-    def matrix_form(self, x: Array) -> MatrixForm:
-        inside = np.clip(x, _TINY, 1 - 2**-53)
-        return [
-            (np.log(inside), self.a - 1),
-            (np.log1p(-inside), self.b - 1),
-            (ONE, -special.betaln(self.a, self.b)),
-            (within((x >= 0) & (x <= 1), 0 * ONE), ONE),
-        ]
-
-    def log_cdf(self, x: Array) -> Array:
-        return np.log(special.betainc(self.a, self.b, np.clip(x, 0, 1)))
-
-    def log_sf(self, x: Array) -> Array:
-        return np.log(special.betaincc(self.a, self.b, np.clip(x, 0, 1)))
-
-
-def _logit_beta_quantile(z: Array, a: Array, b: Array) -> Array:
-    # Solve for whichever of x and 1 - x is small, since only that one keeps its digits.
-    value = by_tail(z, special.betaincinv, special.betainccinv, a, b)
-    logit = special.logit(value)
-    near_one = value > 0.999
-    if near_one.any():
-        z, a, b = (np.broadcast_to(array, value.shape)[near_one] for array in (z, a, b))
-        logit[near_one] = -special.logit(by_tail(-z, special.betaincinv, special.betainccinv, b, a))
-    return logit

@@ -16,7 +16,8 @@ from boed.distributions.base import (
     positive,
     within,
 )
-from boed.distributions.quantiles import count_quantile
+from boed.distributions.quantiles import beta_tail, count_quantile
+from boed.distributions.stirling import is_huge, log_poisson
 from boed.errors import InputError
 
 _ROUNDING = 1e-9
@@ -30,11 +31,6 @@ def _is_count(x: Array) -> Array:
 def _log_factorial(x: Array) -> Array:
     """Infinite where `x` is no count, which gives such a value no probability."""
     return np.where(_is_count(x), special.gammaln(x + 1), np.inf)
-
-
-def _skewed(z: Array, mean: Array, variance: Array, skew: Array) -> Array:
-    """A Cornish-Fisher guess at a quantile; `skew` is the third cumulant over the variance."""
-    return mean + np.sqrt(variance) * z + skew * (z * z - 1) / 6
 
 
 def probability(value: Array) -> Array:
@@ -61,29 +57,32 @@ class Binomial(Distribution):
         if (self.n == 1).all():
             return (special.ndtr(-z) < self.p) * self.n
         mean = self.n * self.p
-        guess = np.minimum(_skewed(z, mean, mean * (1 - self.p), 1 - 2 * self.p), self.n)
-        return count_quantile(z, guess, _binomial_cdf, self.n, self.p)
+        cumulants = mean, mean * (1 - self.p), 1 - 2 * self.p
+        return count_quantile(z, cumulants, _binomial_tail, self.n, self.p)
 
     def log_prob(self, x: Array) -> Array:
         if (self.n == 1).all():
             chance = np.where(x == 1, self.p, 1 - self.p) * self.n
             return within((x == 0) | (x == 1), np.log(np.where(chance > 1, np.nan, chance)))
         failures = self.n - x
+        if is_huge(self.n):
+            both = log_poisson(x, self.n * self.p) + log_poisson(failures, self.n * (1 - self.p))
+            return within(_is_count(x) & (failures >= 0), both - log_poisson(self.n, self.n))
         ways = special.gammaln(self.n + 1) - _log_factorial(x) - _log_factorial(failures)
         pairs = (x, np.log(self.p)), (np.maximum(failures, 0), np.log1p(-self.p))
         return ways + sum(np.where(count == 0, 0, count * log) for count, log in pairs)
 
     def matrix_form(self, x: Array) -> MatrixForm | None:
-        if self.n.shape[-2] > 1:
+        if self.n.shape[-2] > 1 or is_huge(self.n):
             return None
         ways = special.gammaln(self.n + 1) - _log_factorial(x) - _log_factorial(self.n - x)
         return [(x, np.log(self.p)), (self.n - x, np.log1p(-self.p)), (ways, ONE)]
 
     def log_cdf(self, x: Array) -> Array:
-        return np.log(_binomial_cdf(np.floor(x), self.n, self.p))
+        return np.log(_binomial_tail(np.floor(x), False, self.n, self.p))
 
     def log_sf(self, x: Array) -> Array:
-        return np.log(_binomial_cdf(self.n - np.floor(x) - 1, self.n, 1 - self.p))
+        return np.log(_binomial_tail(np.floor(x), True, self.n, self.p))
 
     def coordinates(self, x: Array) -> list[Array]:
         return [special.logit(np.clip(self.p, 1e-300, 1 - 2**-53))]
@@ -96,9 +95,22 @@ class Binomial(Distribution):
         return self.n
 
 
-def _binomial_cdf(k: Array, n: Array, p: Array) -> Array:
-    inside = special.betainc(np.maximum(n - k, 1), np.maximum(k + 1, 1), 1 - p)
-    return np.where(k < 0, 0, np.where(k >= n, 1, inside))
+def _binomial_tail(k: Array, upper: bool, n: Array, p: Array) -> Array:
+    a, b = np.maximum(k + 1, 1), np.maximum(n - k, 1)
+    inside = beta_tail(a, b, p, 1 - p) if upper else beta_tail(b, a, 1 - p, p)
+    return np.where(k < 0, upper, np.where(k >= n, not upper, inside))
+
+
+def _poisson_tail(k: Array, upper: bool, rate: Array) -> Array:
+    return np.where(
+        k < 0, upper, (special.pdtrc if upper else special.pdtr)(k.clip(0, 1e300), rate)
+    )
+
+
+def _negative_binomial_tail(k: Array, upper: bool, mean: Array, size: Array) -> Array:
+    a, p, q = k.clip(0, 1e300) + 1, mean / (mean + size), size / (mean + size)
+    inside = beta_tail(a, size, p, q) if upper else beta_tail(size, a, q, p)
+    return np.where(k < 0, upper, np.where(k == np.inf, not upper, inside))
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,17 +122,23 @@ class Poisson(Distribution):
         return [Rule("rate", self.rate, (self.rate >= 0) & (self.rate < np.inf), "0 or more")]
 
     def from_normal(self, z: Array) -> Array:
-        return count_quantile(z, _skewed(z, self.rate, self.rate, ONE), special.pdtr, self.rate)
+        return count_quantile(z, (self.rate, self.rate, ONE), _poisson_tail, self.rate)
 
-    def matrix_form(self, x: Array) -> MatrixForm:
+    def log_prob(self, x: Array) -> Array:
+        if is_huge(x):
+            return within(_is_count(x), log_poisson(x, self.rate))
+        return super().log_prob(x)
+
+    def matrix_form(self, x: Array) -> MatrixForm | None:
+        if is_huge(x):
+            return None
         return [(x, np.log(self.rate)), (ONE, -self.rate), (-_log_factorial(x), ONE)]
 
     def log_cdf(self, x: Array) -> Array:
-        return within(x >= 0, np.log(special.pdtr(np.clip(np.floor(x), 0, 1e300), self.rate)))
+        return np.log(_poisson_tail(np.floor(x), False, self.rate))
 
     def log_sf(self, x: Array) -> Array:
-        above = special.pdtrc(np.clip(np.floor(x), 0, 1e300), self.rate)
-        return np.where(x >= 0, np.log(above), 0)
+        return np.log(_poisson_tail(np.floor(x), True, self.rate))
 
     def coordinates(self, x: Array) -> list[Array]:
         return [np.log(np.maximum(self.rate, 1e-300))]
@@ -144,8 +162,8 @@ class NegativeBinomial(Distribution):
 
     def from_normal(self, z: Array) -> Array:
         excess = self.mean / self.dispersion
-        guess = _skewed(z, self.mean, self.mean * (1 + excess), 1 + 2 * excess)
-        return count_quantile(z, guess, _negative_binomial_cdf, self.mean, self.dispersion)
+        cumulants = self.mean, self.mean * (1 + excess), 1 + 2 * excess
+        return count_quantile(z, cumulants, _negative_binomial_tail, self.mean, self.dispersion)
 
     def _pairs(self, x: Array) -> MatrixForm:
         size = self.dispersion
@@ -154,20 +172,22 @@ class NegativeBinomial(Distribution):
         return [(x, log_odds), (ONE, -size * np.log1p(self.mean / size)), (ways, ONE)]
 
     def log_prob(self, x: Array) -> Array:
+        size = self.dispersion
+        if is_huge(x, size):
+            scale = (size + x) / (size + self.mean)
+            both = log_poisson(x, scale * self.mean) + log_poisson(size, scale * size)
+            return within(_is_count(x), both - log_poisson(size + x, size + x) - np.log1p(x / size))
         (_, log_odds), (_, rest), (ways, _) = self._pairs(x)
         return np.where(x == 0, 0, x * log_odds) + rest + ways
 
     def matrix_form(self, x: Array) -> MatrixForm | None:
-        return None if varies(self.dispersion) else self._pairs(x)
+        return None if varies(self.dispersion) or is_huge(x, self.dispersion) else self._pairs(x)
 
     def log_cdf(self, x: Array) -> Array:
-        at_most = _negative_binomial_cdf(np.clip(np.floor(x), 0, 1e300), self.mean, self.dispersion)
-        return within(x >= 0, np.log(at_most))
+        return np.log(_negative_binomial_tail(np.floor(x), False, self.mean, self.dispersion))
 
     def log_sf(self, x: Array) -> Array:
-        chance = self.mean / (self.mean + self.dispersion)
-        above = special.betainc(np.clip(np.floor(x), 0, 1e300) + 1, self.dispersion, chance)
-        return np.where(x >= 0, np.log(above), 0)
+        return np.log(_negative_binomial_tail(np.floor(x), True, self.mean, self.dispersion))
 
     def coordinates(self, x: Array) -> list[Array]:
         return [np.log(np.maximum(self.mean, 1e-300)), np.log(self.dispersion)]
@@ -181,10 +201,6 @@ class NegativeBinomial(Distribution):
             # The information in the dispersion has no closed form; this is its normal limit.
             Score(size * slope + (mean - x) * share, (1 - share) ** 2 / 2),
         ]
-
-
-def _negative_binomial_cdf(k: Array, mean: Array, dispersion: Array) -> Array:
-    return special.betainc(dispersion, k + 1, dispersion / (mean + dispersion))
 
 
 def simplex_rules(probs: Array) -> list[Rule]:
@@ -226,7 +242,8 @@ class Categorical(Distribution):
 
     def matrix_form(self, x: Array) -> MatrixForm:
         logs = np.moveaxis(np.log(self.probs), -3, 0)
-        return [((x == label).astype(float), log) for label, log in enumerate(logs)]
+        support = within(_is_count(x) & (x < len(logs)), 0 * ONE)
+        return [*(((x == label) * 1.0, log) for label, log in enumerate(logs)), (support, ONE)]
 
     def log_cdf(self, x: Array) -> Array:
         return np.log(self._mass(self._labels() <= x[..., None, :, :]))

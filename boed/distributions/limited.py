@@ -19,6 +19,7 @@ from boed.distributions.base import (
 from boed.formula.functions import common_shape
 
 _LEAST_LOG_CHANCE = -1e8
+_FURTHEST_LIMIT = 1e8  # a log or logit that stands for a limit past every value, yet is finite
 
 
 def _log_difference(larger: Array, smaller: Array) -> Array:
@@ -46,6 +47,15 @@ class _Limited(Distribution):
         width = self.high - self.low
         ordered = width >= 0 if self.is_discrete else width > 0
         return [*self.base.rules(), Rule("high - low", width, ordered, "positive")]
+
+    def unbounded(self) -> Distribution:
+        if (base := self.base.unbounded()) is self.base:
+            return self
+        low = np.minimum(self.unbounded_value(self.low), _FURTHEST_LIMIT)
+        return type(self)(base, low, np.maximum(self.unbounded_value(self.high), -_FURTHEST_LIMIT))
+
+    def unbounded_value(self, x: Array) -> Array:
+        return self.base.unbounded_value(x)
 
     def _just_under(self, x: Array) -> Array:
         return np.ceil(x) - 1 if self.is_discrete else x
@@ -93,12 +103,19 @@ class Truncated(_Limited):
         return np.clip(self.base.from_normal(moved), *ends)
 
     def log_prob(self, x: Array) -> Array:
-        inside = (x >= self.low) & (x <= self.high)
-        return within(inside, self.base.log_prob(x) - self._log_mass(self.high))
+        log_mass = self._log_mass(self.high)
+        return within(self._admits(x) & (log_mass > -np.inf), self.base.log_prob(x) - log_mass)
+
+    def _admits(self, x: Array) -> Array:
+        return (x >= self.low) & (x <= self.high)
 
     def matrix_form(self, x: Array) -> MatrixForm | None:
         pairs = None if varies(self.low) or varies(self.high) else self.base.matrix_form(x)
-        return pairs and [*pairs, (ONE, -self._log_mass(self.high))]
+        if pairs is None:
+            return None
+        pairs += [(ONE, -self._log_mass(self.high)), (within(self._admits(x), 0 * ONE), ONE)]
+        each = np.ones((*self.shape, 1, 1))  # the limits may have more elements than the base
+        return [(feature * each, argument) for feature, argument in pairs]
 
     def log_cdf(self, x: Array) -> Array:
         return self._log_mass(np.minimum(x, self.high)) - self._log_mass(self.high)
@@ -108,7 +125,9 @@ class Truncated(_Limited):
         return self._log_mass(self.high, bottom) - self._log_mass(self.high)
 
     def guide(self, x: Array) -> Array:
-        return self.base.guide(x) - self._log_mass(self.high)
+        log_mass, fixed = self._log_mass(self.high), not varies(self.low) and not varies(self.high)
+        inside = (log_mass > -np.inf) & (self._admits(x) | (not fixed))
+        return within(inside, self.base.guide(x) - log_mass)
 
     def coordinates(self, x: Array) -> list[Array] | None:
         inherited = None if varies(self.low) or varies(self.high) else self.base.coordinates(x)
@@ -133,10 +152,10 @@ class Censored(_Limited):
         """For each limit that some reading is at: which readings, and the log chance of that."""
 
         def below(law: Censored) -> Array:
-            return law.base.log_cdf(law.low)
+            return np.where(law.low < law.high, law.base.log_cdf(law.low), 0.0)
 
         def above(law: Censored) -> Array:
-            return law.base.log_sf(law._just_under(law.high))
+            return np.where(law.low < law.high, law.base.log_sf(law._just_under(law.high)), 0.0)
 
         scale = _probit if probit else np.asarray
         return [

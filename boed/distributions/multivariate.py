@@ -16,12 +16,17 @@ from boed.distributions.base import (
     counting,
     finite,
     positive,
+    within,
 )
-from boed.distributions.continuous import Normal, log_gamma_quantile
+from boed.distributions.bounded import SMALLEST, log_gamma_quantile
+from boed.distributions.continuous import Normal
 from boed.distributions.discrete import Binomial, simplex_rules
 from boed.distributions.quantiles import tabulated
+from boed.distributions.stirling import is_huge, log_gamma_term, log_poisson
 from boed.errors import InputError
 from boed.formula.functions import common_shape
+
+_TYPED_SHARES = 0.03  # by which shares rounded to two decimals may miss a sum of one
 
 
 def _matrices(array: Array) -> Array:
@@ -95,7 +100,7 @@ class MultivariateNormal(Distribution):
         centre = x[..., :1]
         standard = Normal(_apply(self.whitener, self.mean - centre), ONE)
         pairs = standard.matrix_form(_apply(self.whitener, x - centre))
-        return [*pairs, (ONE, -self._log_scales())]
+        return [*pairs, (np.ones((*own_shape(x), 1, 1)), -self._log_scales())]
 
     def coordinates(self, x: Array) -> list[Array]:
         return [_apply(self.whitener, x - self.mean), self._log_scales()]
@@ -105,9 +110,12 @@ class MultivariateNormal(Distribution):
 
 
 @dataclass(frozen=True, eq=False)
-class Dirichlet(Distribution):
+class LogDirichlet(Distribution):
+    """The logs of the shares, which a small `alpha` puts far below the smallest double."""
+
     vector = True
     plain = False
+
     alpha: Array
 
     def rules(self) -> list[Rule]:
@@ -120,14 +128,46 @@ class Dirichlet(Distribution):
             tabulated(log_gamma_quantile, z[..., k, :, :], self.alpha[..., k, :, :])
             for k in range(self.alpha.shape[-3])
         ]
-        return np.maximum(special.softmax(np.stack(parts, axis=-3), axis=-3), 1e-300)
+        return special.log_softmax(np.stack(parts, axis=-3), axis=-3)
 
     def log_prob(self, x: Array) -> Array:
-        return super().log_prob(x).sum(axis=-3)
+        if not is_huge(self.alpha):
+            return super().log_prob(x).sum(axis=-3)
+        whole = self.alpha.sum(axis=-3)
+        terms = log_gamma_term(self.alpha, x + np.log(whole)[..., None, :, :])
+        return terms.sum(axis=-3) - log_gamma_term(whole, np.log(whole))
 
-    def matrix_form(self, x: Array) -> MatrixForm:
+    def matrix_form(self, x: Array) -> MatrixForm | None:
+        if is_huge(self.alpha):
+            return None
         shared = special.gammaln(self.alpha.sum(axis=-3, keepdims=True)) / self.alpha.shape[-3]
-        return [(np.log(x), self.alpha - 1), (ONE, shared - special.gammaln(self.alpha))]
+        return [(x, self.alpha), (ONE, shared - special.gammaln(self.alpha))]
+
+
+@dataclass(frozen=True, eq=False)
+class Dirichlet(Distribution):
+    vector = True
+    plain = False
+
+    base: LogDirichlet
+
+    def unbounded(self) -> Distribution:
+        return self.base
+
+    def unbounded_value(self, x: Array) -> Array:
+        return np.log(x)
+
+    def rules(self) -> list[Rule]:
+        return self.base.rules()
+
+    def from_normal(self, z: Array) -> Array:
+        return np.maximum(np.exp(self.base.from_normal(z)), SMALLEST)
+
+    def log_prob(self, x: Array) -> Array:
+        whole = x.sum(axis=-3, keepdims=True)
+        logs = np.log(x / whole)
+        inside = ((x > 0) & (np.abs(whole - 1) < _TYPED_SHARES)).all(axis=-3)
+        return within(np.asarray(inside), self.base.log_prob(logs) - logs.sum(axis=-3))
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,14 +194,22 @@ class Multinomial(Distribution):
     def _ways(self, x: Array) -> Array:
         """The log multinomial coefficient, shared out between the categories."""
         shared = special.gammaln(self.n + 1) / x.shape[-3]
-        complete = x.sum(axis=-3, keepdims=True) == self.n
-        return np.where(complete, shared - special.gammaln(x + 1), -np.inf)
+        return np.where(self._possible(x), shared - special.gammaln(x + 1), -np.inf)
+
+    def _possible(self, x: Array) -> Array:
+        complete = np.abs(x.sum(axis=-3, keepdims=True) - self.n) <= 1e-15 * self.n
+        return complete & (x >= 0) & (x == np.floor(x))
 
     def log_prob(self, x: Array) -> Array:
+        if is_huge(self.n):
+            terms = within(self._possible(x), log_poisson(x, self.n * self.probs))
+            return terms.sum(axis=-3) - log_poisson(self.n, self.n)[..., 0, :, :]
         return (product(x, np.log(self.probs)) + self._ways(x)).sum(axis=-3)
 
     def matrix_form(self, x: Array) -> MatrixForm | None:
-        return None if self.n.shape[-2] > 1 else [(x, np.log(self.probs)), (self._ways(x), ONE)]
+        if self.n.shape[-2] > 1 or is_huge(self.n):
+            return None
+        return [(x, np.log(self.probs)), (self._ways(x), ONE)]
 
     def coordinates(self, x: Array) -> list[Array]:
         return [np.log(np.maximum(self.probs, 1e-300))]

@@ -1,4 +1,4 @@
-"""Fast stand-ins for slow quantile functions."""
+"""Quantiles and tails that are fast, and keep their digits at both ends."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -7,8 +7,10 @@ import numpy as np
 from scipy import special
 
 from boed.arrays import Array
+from boed.distributions.stirling import HUGE
 
 _REACH, _KNOTS_PER_UNIT = 8, 128
+_UPPER_TAIL = 5.0  # sds past which a cdf has too few digits left
 
 
 def by_tail(
@@ -54,19 +56,48 @@ def _cubics(exact: Callable[..., Array], shape: tuple[float, ...]) -> Array | No
     return np.linalg.solve(np.vander([-1.0, 0, 1, 2]), windows.T)
 
 
-def count_quantile(z: Array, guess: Array, cdf: Callable[..., Array], *arguments: Array) -> Array:
-    """The least count `k` with `cdf(k, *arguments) >= Phi(z)`, searched outward from a guess."""
-    shape = np.broadcast_shapes(z.shape, guess.shape, *(a.shape for a in arguments))
-    level, guess, *flat = (
+def beta_tail(a: Array, b: Array, x: Array, rest: Array) -> Array:
+    """The regularised incomplete beta function. `rest` is `1 - x`, with all its digits."""
+    tail = special.betainc(a, b, x)
+    if (near_one := np.broadcast_to(rest < 1e-6, tail.shape)).any():
+        some = (np.broadcast_to(array, tail.shape)[near_one] for array in (b, a, rest))
+        tail[near_one] = special.betaincc(*some)
+    return tail
+
+
+def count_quantile(
+    z: Array, cumulants: tuple[Array, Array, Array], tail: Callable[..., Array], *arguments: Array
+) -> Array:
+    """The least count whose cdf reaches Phi(z), searched outward from Cornish and Fisher's guess.
+
+    `cumulants` are the mean, the variance, and the third over the variance.
+    `tail(k, upper, *arguments)` is the chance of at most `k`, or of more.
+    """
+    mean, variance, skew = cumulants
+    guess = mean + np.sqrt(variance) * z + skew * (z * z - 1) / 6
+    nearly_normal = variance > HUGE * np.maximum(skew * skew, 1)
+    shape = np.broadcast_shapes(guess.shape, *(a.shape for a in arguments))
+    upper = z > _UPPER_TAIL
+    level, upper, guess, nearly_normal, *flat = (
         np.broadcast_to(array, shape).ravel()
-        for array in (np.minimum(special.ndtr(z), 1 - 1e-15), guess, *arguments)
+        for array in (special.ndtr(np.where(upper, -z, z)), upper, guess, nearly_normal, *arguments)
     )
+
+    def reaches(k: Array, which: Array) -> Array:
+        some = [array[which] for array in flat]
+        short = tail(k, False, *some) < level[which]
+        if (high := upper[which]).any():
+            beyond = tail(k[high], True, *(array[high] for array in some))
+            short[high] = beyond > level[which][high]
+        return ~short
+
     probe = np.maximum(np.rint(guess), 0)
-    below, reached = np.full(probe.size, -1.0), np.where(np.isfinite(probe), np.inf, np.nan)
-    active, stride = np.flatnonzero(np.isfinite(probe)), 1.0
+    searched = np.isfinite(probe) & ~nearly_normal
+    below, reached = np.full(probe.size, -1.0), np.where(searched, np.inf, probe)
+    active, stride = np.flatnonzero(searched), 1.0
     while active.size:
         at = probe[active]
-        enough = ~(cdf(at, *(array[active] for array in flat)) < level[active])
+        enough = reaches(at, active)
         low = below[active] = np.where(enough, below[active], at)
         high = reached[active] = np.where(enough, at, reached[active])
         middle = np.floor((low + high) / 2)

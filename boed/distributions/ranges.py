@@ -8,18 +8,18 @@ import scipy
 from scipy import special
 
 from boed.arrays import Array, varies
-from boed.distributions.continuous import Beta, Gamma
+from boed.distributions.bounded import Beta, Gamma
 from boed.errors import InputError
 
 
 def gamma_from_range(*, q05: Array, q95: Array) -> Gamma:
     _check(q05, q95, np.inf, "0 < q05 < q95")
-    return Gamma(*np.vectorize(_gamma_arguments)(q05, q95))
+    return Gamma.of(*np.vectorize(_gamma_arguments)(q05, q95))
 
 
 def beta_from_range(*, q05: Array, q95: Array) -> Beta:
     _check(q05, q95, 1, "0 < q05 < q95 < 1")
-    return Beta(*np.vectorize(_beta_arguments)(q05, q95))
+    return Beta.of(*np.vectorize(_beta_arguments)(q05, q95))
 
 
 def _check(q05: Array, q95: Array, top: float, demand: str) -> None:

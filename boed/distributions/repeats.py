@@ -9,44 +9,39 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from boed.arrays import Array, Shape, own_shape, product, varies
+from boed.arrays import Array, Shape, own_shape, product
 from boed.distributions.base import ONE, Distribution, MatrixForm, Rule, Score
-from boed.distributions.continuous import (
-    Exponentiated,
-    Gamma,
-    Normal,
-    Uniform,
-    barrier,
-    log_gamma_quantile,
-)
+from boed.distributions.bounded import LogGamma, log_gamma_quantile
+from boed.distributions.continuous import Normal, Uniform, barrier
 from boed.distributions.discrete import Binomial, Categorical, NegativeBinomial, Poisson
 from boed.distributions.multivariate import Multinomial
 from boed.distributions.quantiles import tabulated
 from boed.formula.functions import check_size, common_shape
 
 
-def summarised(base: Distribution, count: Array) -> Distribution:
-    """The distribution of a sufficient statistic of `count` readings, or else of all of them."""
+def summarised(base: Distribution, count: Array, known_spread: bool) -> Distribution:
+    """The distribution of a sufficient statistic of `count` readings, or else of all of them.
+
+    `known_spread` says that the sd, shape or dispersion depends on nothing uncertain.
+    """
     some = np.maximum(count, 1)
     match base:
         case Binomial(n, p):
             return Binomial(n * count, p)
         case Poisson(rate):
             return counted(Poisson(rate * some), count > 0)
-        case NegativeBinomial(mean, dispersion) if not varies(dispersion):
+        case NegativeBinomial(mean, dispersion) if known_spread:
             return counted(NegativeBinomial(mean * some, dispersion * some), count > 0)
         case Categorical(probs):
             return Multinomial(count[..., None, :, :], probs)
         case Multinomial(n, probs):
             return Multinomial(n * count[..., None, :, :], probs)
-        case Gamma(concentration, rate) if not varies(concentration):
-            return counted(Gamma(concentration * some, rate * some), count > 0)
-        case Normal(mean, sd) if not varies(sd):
+        case LogGamma(concentration, rate) if known_spread:
+            return counted(LogGamma(concentration * some, rate * some), count > 0)
+        case Normal(mean, sd) if known_spread:
             return counted(Normal(mean, sd / np.sqrt(some)), count > 0)
         case Normal():
             return NormalSample(base, count)
-        case Exponentiated(Normal() as log):
-            return LogNormalSample(log, count)
         case Uniform():
             return UniformSample(base, count)
     return stacked(base, count)
@@ -68,7 +63,7 @@ def counted(base: Distribution, count: Array) -> Distribution:
 
 @dataclass(frozen=True, eq=False)
 class Counted(Distribution):
-    """Each element's log density counts `count` times: 0 for a reading that is not taken."""
+    """Each element's log density counts `count` times. A reading that is not taken is 0."""
 
     plain = False
     base: Distribution
@@ -98,8 +93,7 @@ class Counted(Distribution):
         return self.base.rules()
 
     def from_normal(self, z: Array) -> Array:
-        values = self.base.from_normal(z)
-        return values * (self._by_element > 0) if self.is_discrete else values
+        return np.where(self._by_element > 0, self.base.from_normal(z), 0.0)
 
     def log_prob(self, x: Array) -> Array:
         return product(self.count, self.base.log_prob(x))
@@ -120,9 +114,6 @@ class Counted(Distribution):
     def largest(self) -> Array | None:
         top = self.base.largest()
         return None if top is None else top * (self._by_element > 0)
-
-    def mean_reading(self, x: Array) -> Array:
-        return np.where(self._by_element > 0, x, np.nan)
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,7 +147,8 @@ class NormalSample(_Sample):
         chi_square = 2 * np.exp(
             tabulated(log_gamma_quantile, z[1], np.maximum(self.count - 1, 1) / 2)
         )
-        return np.stack(np.broadcast_arrays(mean, (self.count > 1) * chi_square * self.base.sd**2))
+        squares = (self.count > 1) * chi_square * self.base.sd**2
+        return np.stack(np.broadcast_arrays((self.count > 0) * mean, squares))
 
     def log_prob(self, x: Array) -> Array:
         return self.count * self.base.log_prob(x[0]) - x[1] * (0.5 / self.base.sd**2)
@@ -173,17 +165,6 @@ class NormalSample(_Sample):
         mean, sd = (Score(*(self.count * part for part in s)) for s in self.base.scores(x[0]))
         return [mean, Score(sd.slope + x[1] / self.base.sd**3, sd.information)]
 
-    def mean_reading(self, x: Array) -> Array:
-        return np.where(self.count > 0, x[0], np.nan)
-
-
-@dataclass(frozen=True, eq=False)
-class LogNormalSample(NormalSample):
-    """The same statistics, of the readings' logs."""
-
-    def mean_reading(self, x: Array) -> Array:
-        return np.exp(super().mean_reading(x))
-
 
 @dataclass(frozen=True, eq=False)
 class UniformSample(_Sample):
@@ -195,7 +176,8 @@ class UniformSample(_Sample):
         top = np.exp(special.log_ndtr(z[0]) / np.maximum(self.count, 1))
         spread = np.exp(special.log_ndtr(z[1]) / np.maximum(self.count - 1, 1)) * (self.count > 1)
         ends = np.stack([top * (1 - spread), top])
-        return np.minimum(self.base.low + (self.base.high - self.base.low) * ends, self.base.high)
+        low, high = self.base.low, self.base.high
+        return (self.count > 0) * np.minimum(low + (high - low) * ends, high)
 
     def log_prob(self, x: Array) -> Array:
         return product(self.count, np.minimum(self.base.log_prob(x[0]), self.base.log_prob(x[1])))
@@ -211,6 +193,3 @@ class UniformSample(_Sample):
         walls = self.base.scores(x[0])[0], self.base.scores(x[1])[1]
         taken = [Score(*((self.count > 0) * part for part in wall)) for wall in walls]
         return [*taken, Score(-self.count, 0 * ONE)]
-
-    def mean_reading(self, x: Array) -> Array:
-        return np.where(self.count > 0, x.mean(axis=0), np.nan)

@@ -14,13 +14,12 @@ from functools import partial
 import numpy as np
 
 from boed.arrays import Array, log_sum_exp, shares
-from boed.distributions.continuous import Exponentiated
 from boed.estimators.base import Estimator, Size, Terms, starting
 from boed.estimators.ceiling import ceiling
 from boed.estimators.summaries import flat, normal_scores, summaries_of
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.bounds import Bounds
-from boed.evidence.experiment import Experiment, Outer, chosen
+from boed.evidence.experiment import Experiment, Outer
 from boed.evidence.targets import HELD, VALUES
 from boed.gaussians import Gaussians, fit_gaussians
 from boed.model.graph import FUTURE
@@ -103,19 +102,11 @@ def _contrasted(
 
 
 def _upper(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) -> Array:
-    readings, log_slope = [], np.zeros(len(outer.log_weight))
-    scope = experiment.scope(
-        outer.draws.columns(slice(2)), chosen(outer.given, slice(2)), run=False
+    known, fresh = (
+        flat([sample.given[name] for name in experiment.model.observations])
+        for sample in (training, outer)
     )
-    for name in experiment.model.observations:
-        values = flat([np.concatenate([training.given[name], outer.given[name]], axis=-1)])
-        if isinstance(scope.distribution(name), Exponentiated):
-            values = np.log(values)
-            log_slope -= values[len(training.log_weight) :].sum(axis=1)
-        readings.append(values)
-    points, count = np.hstack(readings), len(training.log_weight)
-    fit = _fit(points[:count], shares(training.log_weight), seed)
-    return outer.own - _log_density(fit, points[count:]) - log_slope
+    return outer.own - _log_density(_fit(known, shares(training.log_weight), seed), fresh)
 
 
 def _overhead(experiment: Experiment, size: Size) -> float:

@@ -12,6 +12,7 @@ import numpy as np
 from boed import limits, sampling
 from boed.arrays import Array, Shape, lift, total, varies
 from boed.distributions.base import Distribution
+from boed.distributions.catalogue import Law
 from boed.distributions.repeats import stacked, summarised
 from boed.errors import BoedError, InputError, located, suggestion
 from boed.formula import Tally
@@ -58,6 +59,13 @@ class Model:
         ]
         self.shaping_names = self.ancestors(shaping)  # whose values may decide a shape
         self.used = frozenset(name for node in nodes.values() for name in node.uses)
+        uncertain = {*self.parameters, *self.observations}
+        self.known_spreads = {
+            name
+            for name, node in self.nodes.items()
+            if isinstance(node, Observation) and isinstance(node.law, Law)
+            if not self.ancestors(node.law.spread_names) & uncertain
+        }
         for name in self.parameters:
             self.require_design_free(self.nodes[name].uses, self.nodes[name].key, "a prior")
         self.blocks: dict[str, Block] = {}
@@ -237,16 +245,24 @@ class Scope:
         return self.laws[name]
 
     def distribution(self, name: str) -> Distribution:
-        """The distribution of a parameter, or of an observation with all its repeats."""
+        """Of a parameter; or of an observation with all its repeats, in its handiest form.
+
+        That form is a log, a logit or a sufficient statistic, unless a later formula uses it.
+        """
         node, law = self.model.nodes[name], self.law(name)
-        if not isinstance(node, Observation) or node.repeats is None:
+        if not isinstance(node, Observation):
+            return law
+        used = name in self.model.used
+        law = law if used else law.unbounded()
+        if node.repeats is None:
             return law
         with located(f"{node.key}.repeats"):
             count = node.repeats.evaluate(self.needing(node.repeats.names), self.tally)
             if count.dtype.kind == "U" or not ((count >= 0) & (count % 1 == 0)).all():
                 raise InputError("repeats must be whole numbers, 0 or more")
-            # A later observation may need each reading, not only a summary.
-            return (stacked if name in self.model.used else summarised)(law, count.astype(float))
+            if used:
+                return stacked(law, count.astype(float))
+            return summarised(law, count.astype(float), name in self.model.known_spreads)
 
     def log_switch_mass(self) -> Array:
         terms = [total(self.law(name).log_prob(self[name])) for name in self.model.switches]
