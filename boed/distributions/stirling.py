@@ -20,7 +20,9 @@ def log_poisson_at(count: Array, log_ratio: Array | float) -> Array:
     """The log Poisson term of a positive real `count` whose mean is `count * exp(log_ratio)`."""
     direct = special.gammaln(count + 1) - count * (np.log(count) - 1)
     remainder = np.where(count < 1e4, direct, np.log(2 * np.pi * count) / 2 + 1 / (12 * count))
-    return count * (log_ratio - np.expm1(log_ratio)) - remainder
+    series = -np.square(log_ratio) / 2 * (1 + log_ratio / 3)
+    fall = np.where(np.abs(log_ratio) < 1e-5, series, log_ratio - np.expm1(log_ratio))
+    return count * fall - remainder
 
 
 def log_poisson(count: Array, mean: Array) -> Array:

@@ -1,18 +1,20 @@
 """What is known before the experiment, as a source of weighted draws."""
 
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import special
 
 from boed import sampling
-from boed.arrays import Array, log_sum_exp
+from boed.arrays import Array, log_sum_exp, spans
 from boed.distributions.base import LOG_ROOT_TWO_PI
 from boed.gaussians import Gaussians
 from boed.model.graph import Model
 
 _WIDENING = 1.4  # the second moment of the weights that is spent on reaching the tails
+_MOST_ELEMENTS = 2**18  # of components' offsets at once, which then stay in a cache
 
 
 def log_standard_normal(z: Array) -> Array:
@@ -61,15 +63,27 @@ class Belief:
             state = _chosen(shares, points[0]) if len(shares) > 1 else np.zeros(z.shape[1], int)
             return z, state, log_ratio - np.log(shares[state])
         component = _chosen(self.fitted.shares, points[0])
-        z = np.empty(spread.shape)
-        for k in np.unique(component):
-            members = component == k
+        z, order = np.empty(spread.shape), np.argsort(component, kind="stable")
+        for members in np.split(order, np.flatnonzero(np.diff(component[order])) + 1):
+            k = component[members[0]]
             z[:, members] = (
                 self.fitted.means[k, :, None] + self.fitted.roots[k] @ spread[:, members]
             )
         state = self.states[component]
-        parts = np.where(self.states[:, None] == state, self.fitted.log_parts(z.T), -np.inf)
-        return z, state, log_standard_normal(z) - log_sum_exp(parts)
+        log_density = [log_sum_exp(parts) for _, parts in self.log_parts(z, state)]
+        return z, state, log_standard_normal(z) - np.concatenate(log_density)
+
+    def log_parts(self, z: Array, state: Array) -> Iterator[tuple[slice, Array]]:
+        """Each component's weighted density, `(components, draws)`, some draws at a time."""
+        assert self.fitted is not None and self.states is not None
+        for part in spans(len(state), max(_MOST_ELEMENTS // (self.fitted.means.size + 1), 256)):
+            parts = self.fitted.log_parts(z[:, part].T)
+            yield part, np.where(self.states[:, None] == state[part], parts, -np.inf)
+
+    @property
+    def cost(self) -> float:
+        """Of one draw."""
+        return 0.0 if self.fitted is None else len(self.fitted.shares) * (8.0 + 2 * len(self.mean))
 
     def conditional(self, free: list[int], held: list[int]) -> tuple[Array, Array, Array]:
         """A Gaussian for the free coordinates given the held: offset, slope and Cholesky factor."""

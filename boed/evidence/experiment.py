@@ -18,7 +18,7 @@ from boed.evidence.meter import Meter
 from boed.evidence.setup import PYTHON_RUN, SLOW_RUN, Setup
 from boed.evidence.targets import CHART, Given, Offset, Targets
 from boed.formula import Tally
-from boed.model.graph import FUTURE, Model, Scope
+from boed.model.graph import FUTURE, REMOTE, Model, Scope
 from boed.model.ode import DEFAULT_TOLERANCE, SPEND, TOLERANCE
 from boed.model.plugins import PluginLikelihood, UserFunction
 from boed.model.problem import Problem
@@ -200,6 +200,7 @@ class Experiment:
 
     def weighted(self, points: Array, widen: bool = True) -> Draws:
         """A column of draws from the belief. Without data, their weights average one."""
+        self.meter.add(self.belief.cost * points.shape[1])
         z, state, log_ratio = self.belief.propose(points[: self.belief.dimension], widen)
         return self._with_background(Draws(z[:, :, None], state[:, None], log_ratio[:, None]))
 
@@ -225,9 +226,8 @@ class Experiment:
         broken = np.broadcast_to(undefined_draws(scope, names), draws.shape)
         if not broken.any():
             return None
-        plausible = (
-            broken * weights * (np.abs(draws.z - self.belief.mean[:, None, None]) < 5).all(axis=0)
-        )
+        near = (np.abs(draws.z - self.belief.mean[:, None, None]) < REMOTE).all(axis=0)
+        plausible = broken * weights * near
         if plausible.sum() > _NEGLIGIBLE or broken.all():
             inner, outer = np.unravel_index((plausible + broken).argmax(), broken.shape)
             raise explain(scope, names, (int(inner), int(outer)))

@@ -1,5 +1,6 @@
 """The model as a graph, and the coordinates in which its prior is standard normal."""
 
+import dataclasses
 import graphlib
 import itertools
 import math
@@ -18,9 +19,11 @@ from boed.errors import BoedError, InputError, located, suggestion
 from boed.formula import Tally
 from boed.formula.functions import common_shape
 from boed.model.nodes import Computed, Node, Observation, Parameter
+from boed.model.plugins import PluginLikelihood
 
 FUTURE = "(future)"  # the observation that `predict` describes
 MOST_STATES = 256
+REMOTE = 5.0  # prior sds beyond which a model may be undefined: under a millionth of the prior
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +33,7 @@ class Block:
     shape: Shape
     noise_shape: Shape
     discrete: bool
+    vector: bool
     rows: slice
     by_state: Array | None = None
 
@@ -151,7 +155,7 @@ class Model:
             if self.dimension > limits.PARAMETER_ELEMENTS:
                 raise InputError(f"more than {limits.PARAMETER_ELEMENTS:,} parameters", node.key)
             self.blocks[name] = Block(
-                shape, noise_shape, prior.is_discrete, slice(start, self.dimension)
+                shape, noise_shape, prior.is_discrete, prior.vector, slice(start, self.dimension)
             )
             trial.values[name] = prior.from_normal(np.zeros((*noise_shape, 1, 2)))
         table = np.array(list(itertools.product(*itertools.chain(*ranges.values()))), float).T
@@ -162,7 +166,7 @@ class Model:
                 table[len(elements) :],
             )
             by_state = by_state.reshape(*block.shape, -1)
-            self.blocks[name] = Block(block.shape, block.noise_shape, True, block.rows, by_state)
+            self.blocks[name] = dataclasses.replace(block, by_state=by_state)
 
     def _state_chances(self) -> Array:
         """Each state's prior chance: exact, unless a switch depends on continuous parameters."""
@@ -241,7 +245,12 @@ class Scope:
             assert isinstance(node, Parameter | Observation)
             values = self.needing(node.uses)
             with located(node.key):
-                self.laws[name] = node.law.evaluate(values, self.tally)
+                law = node.law.evaluate(values, self.tally)
+            if isinstance(law, PluginLikelihood) and self.z is not None:
+                law = dataclasses.replace(
+                    law, remote=np.abs(self.z).max(axis=0, initial=0) > REMOTE
+                )
+            self.laws[name] = law
         return self.laws[name]
 
     def distribution(self, name: str) -> Distribution:

@@ -125,6 +125,8 @@ class PluginLikelihood(Distribution):
     plugin: Any
     parameters: Mapping[str, Array]
     design: Mapping[str, Any]
+    # Draws so far into the prior's tails that a NaN is forgiven.
+    remote: Array = field(default_factory=lambda: np.zeros((1, 1), bool))
 
     @property
     def noise_shape(self) -> Shape:
@@ -151,6 +153,13 @@ class PluginLikelihood(Distribution):
         value = _from_draws(result, draws, name)
         if not leading and np.isnan(result).any():
             raise InputError(f"simulate gives NaN at {given(np.argwhere(np.isnan(result))[0, 0])}")
+        if leading and not own_shape(value) and (faulty := ~(value < np.inf) & ~self.remote).any():
+            draw = int(faulty.argmax())
+            raise InputError(
+                f"log_prob gives {result[draw]} for the outcome {shown(first[0][draw])} at"
+                f" {given(draw)}; for an impossible outcome, return -inf",
+                "likelihood.python",
+            )
         return value
 
     def simulate(self, z: Array, generator: np.random.Generator) -> Array:
@@ -161,7 +170,7 @@ class PluginLikelihood(Distribution):
 
     def map(self, change: Callable[[Array], Array]) -> "PluginLikelihood":
         changed = {name: change(value) for name, value in self.parameters.items()}
-        return PluginLikelihood(self.plugin, changed, self.design)
+        return PluginLikelihood(self.plugin, changed, self.design, change(self.remote))
 
     def log_prob(self, x: Array) -> Array:
         if not hasattr(self.plugin, "log_prob"):

@@ -6,6 +6,7 @@ from typing import Literal
 from boed.errors import BoedError
 from boed.evidence.accuracy import loosened
 from boed.evidence.experiment import Experiment
+from boed.evidence.rounding import check_rounding
 from boed.evidence.setup import Setup
 from boed.model.variables import Design
 from boed.precision.diagnostics import MORE_WORK, diagnose, finite
@@ -47,6 +48,7 @@ class Standing:
                 raise
             self.failure = f"the model cannot be run at this design: {error}"
         else:
+            check_rounding(experiment)
             self.pursuit = Pursuit(loosened(experiment), estimator)
 
     @property
