@@ -1,7 +1,8 @@
 """Evidence from a separate set of inner draws for each outcome, drawn without looking at it."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+import hashlib
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -49,15 +50,7 @@ class InnerSets:
         count, n_outer = int(np.prod(layout)), self.outer.draws.shape[1]
         for part in spans(n_outer, experiment.batch // count):
             length = part.stop - part.start
-            key = (
-                experiment.belief.token,
-                self.seed,
-                layout,
-                n_outer,
-                part.start,
-                part.stop,
-                self.integrand.goal,
-            )
+            key = self.seed, layout, part.start, self._digest(part)
             elements = 3 * count * length * experiment.model.dimension
             blocks = remembered(key, elements, experiment.meter, partial(self._blocks, part))
             log_likelihoods = np.empty((len(outcomes), count, length))
@@ -88,6 +81,16 @@ class InnerSets:
                 lower[k, part] = normalised(log_weight[without], log_likelihood[without])
                 upper[k, part] = normalised(log_weight[with_own], log_likelihood[with_own])
         return Bounds(lower, upper)
+
+    def _digest(self, part: slice) -> Hashable:
+        """Of all that these outer draws' sets are made from, which other designs may share."""
+        integrand, given = self.integrand, chosen(self.outer.given, part)
+        fixed = [value for name, value in given.items() if name not in self.experiment.shapes]
+        fixed += [given[FUTURE]] if FUTURE in given else []
+        content = hashlib.blake2b(self.own.u[..., part].tobytes())
+        for value in fixed if integrand.goal else ():
+            content.update(value.tobytes())
+        return self.experiment.belief.token, integrand.goal, part.stop, content.digest()
 
     def _normals(self, part: slice, own: Array) -> Array:
         generator = self.seed.spawn(part.start).generator()
