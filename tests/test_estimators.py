@@ -18,6 +18,7 @@ from boed.evidence.annealing import annealed
 from boed.evidence.bounds import Bounds
 from boed.evidence.effort import Effort
 from boed.evidence.integrand import Integrand
+from boed.evidence.ladder import Rung, climb_ladder
 from boed.evidence.pool import scan
 from boed.evidence.proposals import Fitter
 from boed.precision.interval import Summary
@@ -279,3 +280,37 @@ def test_a_replicate_is_the_same_alone_and_in_a_stack(name, case):
     )
     np.testing.assert_allclose(stacked, alone, atol=1e-4)
     assert len(set(stacked)) == 6
+
+
+@pytest.mark.parametrize("estimator", ["nmc", "mlmc", "pool", "adaptive"])
+@pytest.mark.parametrize("goal", [{"predict": "normal(a, 0.5)"}, {"targets": ["a + b"]}, {}])
+def test_a_design_gives_the_same_replicate_whatever_ran_before(estimator, goal):
+    def last_of(*designs):
+        problem = line(
+            parameters=TWO,
+            design={"x": {"low": 0, "high": 4, "size": 2}},
+            observations={"y": "normal(a * x + b, 1)"},
+            goal=goal,
+        )
+        for x in designs:
+            job = Job(experiment(problem, {"x": x}), ESTIMATORS[estimator], Size(64, 64), Seed(0))
+            [made] = replicates(job)
+        return made.lower, made.upper
+
+    assert last_of([2, 3, 1], [1]) == last_of([1])
+
+
+def test_one_replicates_trouble_does_not_promote_anothers_outcomes():
+    def promoted_in_the_first(gap_in_the_second):
+        seen = []
+
+        def attempt(level, active):
+            seen.append(active)
+            gap, ones = np.where(active < 200, 0.01, gap_in_the_second), np.ones(len(active))
+            return Rung(0 * ones, gap, ones, ones, 30 * ones, 32 * ones)
+
+        climb_ladder(attempt, np.zeros(400), 1, Seed(0, copies=range(2)))
+        return seen[1][seen[1] < 200].tolist()
+
+    assert 0 < len(promoted_in_the_first(0.01)) < 100
+    assert promoted_in_the_first(5.0) == promoted_in_the_first(0.01)

@@ -38,7 +38,7 @@ def sampled_evidence(
         ]
         return Rung(*np.concatenate(rungs, axis=1))
 
-    return climb_ladder(attempt, log_weight, top_level, generator)
+    return climb_ladder(attempt, log_weight, top_level, seed)
 
 
 def _summed(integrand: Integrand, given: Given, n_outer: int) -> Evidence:

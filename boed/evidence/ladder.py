@@ -13,6 +13,7 @@ import numpy as np
 
 from boed.arrays import Array, log_sum_exp, product, shares
 from boed.evidence.bounds import Bounds
+from boed.sampling import Seed
 
 _COST_RATIO = 8.0  # of one rung to the one below
 _TYPICAL_VARIANCE = 0.25  # of a term on the first rung, which promotion should not much add to
@@ -59,42 +60,45 @@ class Rung(NamedTuple):
 
 
 def climb_ladder(
-    attempt: Callable[[int, Array], Rung],
-    log_weight: Array,
-    top_level: int,
-    generator: np.random.Generator,
+    attempt: Callable[[int, Array], Rung], log_weight: Array, top_level: int, seed: Seed
 ) -> Evidence:
-    """`attempt` takes a level and the positions of some outcomes, whose outer weights are given."""
-    n_outer = len(log_weight)
-    importance = np.maximum(shares(log_weight) * n_outer, 0.3)
+    """`attempt` takes a level and the positions of some outcomes, whose outer weights are given.
+
+    Each of the seed's copies is promoted by its own outcomes alone, so replicates stay independent.
+    """
+    n_outer, copies = len(log_weight), len(seed.copies)
+    generator, each = seed.spawn("promotion").generator(), n_outer // copies
+    importance = np.maximum(shares(log_weight.reshape(copies, each), axis=1).ravel() * each, 0.3)
     ends, effective = np.zeros((2, n_outer)), np.ones(n_outer)
-    active, factor = np.arange(n_outer), np.ones(n_outer)
-    everyone = True
+    mean_log_likelihood, luck = np.zeros((2, n_outer))
+    active, factor, everyone = np.arange(n_outer), np.ones(n_outer), np.ones(copies, bool)
     for level in range(top_level + 1):
-        rung = attempt(level, active)
-        if everyone:  # any rung that all outcomes reach will do, and the highest is the steadiest
-            common = rung
-        effective[active] = rung.effective_size
+        rung, copy = attempt(level, active), active // each
+        # Any rung that all of a copy's outcomes reach will do, and the highest is the steadiest.
+        common = everyone[copy]
+        mean_log_likelihood[active[common]] = rung.mean_log_likelihood[common]
+        luck[active[common]], effective[active] = rung.luck[common], rung.effective_size
         chance = np.zeros(len(active))
         if level < top_level:
-            chance = _chances(rung, level, factor, importance[active])
-        if everyone := everyone and chance.mean() > 0.6:
-            chance[:] = 1
+            chance = _chances(rung, level, factor, importance[active], copy)
+        everyone &= np.bincount(copy, chance, copies) > 0.6 * each
+        chance[everyone[copy]] = 1
         promoted = generator.random(len(active)) < chance
         following = np.where(promoted, factor / np.maximum(chance, 1e-300), 0)
         ends[:, active] += product(factor - following, np.array([rung.lower, rung.upper]))
         active, factor = active[promoted], following[promoted]
         if not active.size:
             break
-    return Evidence(Bounds(*ends), common.mean_log_likelihood, common.luck, effective)
+    return Evidence(Bounds(*ends), mean_log_likelihood, luck, effective)
 
 
-def _chances(rung: Rung, level: int, factor: Array, importance: Array) -> Array:
+def _chances(rung: Rung, level: int, factor: Array, importance: Array, copy: Array) -> Array:
     """Of promotion; `factor` is how many outcomes each of these stands for."""
     gap = np.nan_to_num(np.abs(rung.upper - rung.lower), nan=np.inf)
     trouble = np.maximum(gap, 1 / rung.effective_size - 1 / rung.draws)
     # An outcome may have the same fault as its neighbours without showing it.
-    unseen = np.minimum(trouble, 3) @ factor / factor.sum() + 0.1 / rung.draws
+    shown, stood_for = (np.bincount(copy, factor * x)[copy] for x in (np.minimum(trouble, 3), 1))
+    unseen = shown / stood_for + 0.1 / rung.draws
     variance = trouble + trouble**2 + unseen + unseen**2
     chance = factor * np.sqrt(variance / _TYPICAL_VARIANCE / _COST_RATIO ** (level + 1))
     return np.where(gap > 1, 1, np.minimum(chance * importance, 1))
