@@ -10,6 +10,7 @@ MODEL_ELEMENTS = 20_000_000  # of all values together, for one draw
 ARRAY_DIMENSIONS = 8
 PARAMETER_ELEMENTS = 2_000
 TARGET_ELEMENTS = 10_000  # of all targets together
+TARGET_OPERATIONS = 5_000_000  # on single numbers, to write the targets out and simplify them
 DESIGN_ELEMENTS = 10_000
 READINGS = 100_000  # in one experiment, after repeats reduce to sufficient statistics
 CANDIDATES = 100_000

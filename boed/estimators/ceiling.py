@@ -67,9 +67,8 @@ def ceiling(experiment: Experiment, seed: Seed) -> float:
     if model is None:
         return math.inf
     problem = dataclasses.replace(experiment.problem, model=model)
-    exact = Experiment(
-        Setup(problem, Belief.prior(model), resolve_targets(problem)), experiment.design
-    )
+    prior = Belief.prior(model)
+    exact = Experiment(Setup(problem, prior, resolve_targets(problem, prior)), experiment.design)
     terms = adaptive.terms(exact.metered(meter := Meter(experiment.meter.deadline)), _SIZE, seed)
     experiment.meter.add(meter.work)
     return float(product(shares(terms.log_weight), terms.bounds.upper).sum())

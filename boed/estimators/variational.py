@@ -20,7 +20,7 @@ from boed.estimators.summaries import flat, normal_scores, summaries_of
 from boed.evidence.belief import log_standard_normal
 from boed.evidence.bounds import Bounds
 from boed.evidence.experiment import Experiment, Outer
-from boed.evidence.targets import HELD, VALUES
+from boed.evidence.targets import HELD, LABELS, VALUES
 from boed.gaussians import Gaussians, fit_gaussians
 from boed.model.graph import FUTURE
 from boed.sampling import Seed
@@ -57,7 +57,9 @@ def _goal(experiment: Experiment, outer: Outer) -> Array:
                 *[1.0 * (outer.draws.state == k) for k in range(1, experiment.model.n_states)],
             ]
         )
-    return flat([given[name] for name in (HELD, VALUES, FUTURE, *targets.pinned) if name in given])
+    return flat(
+        [given[name] for name in (HELD, LABELS, VALUES, FUTURE, *targets.pinned) if name in given]
+    )
 
 
 def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) -> Array:

@@ -15,6 +15,7 @@ from boed.model.graph import Scope
 from boed.model.readings import Factor
 
 _REACH = 10.0  # prior sds beyond which the model is not run: it may overflow there
+_SOLVE_COST = 400.0  # of finding one root for one target
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,7 @@ class Integrand:
         self.free = [row for row in self.involved if row not in fixed]
         self.held = targets.held if goal else []
         self.dimension, self.batch = len(self.free), experiment.batch
-        self.n_states = model.n_states * (targets.n_charts if goal else 1)
+        self.n_states = model.n_states * (max(len(targets.charts), 1) if goal else 1)
         self.separable = not goal or targets.separable
         blocks = (model.blocks[name] for name in involved & model.blocks.keys())
         self.has_counts = any(
@@ -110,9 +111,8 @@ class Integrand:
             return Draws(z, state, np.zeros((1, 1))), factors
         z[self.held] = given[HELD]
         if targets.charts:
-            experiment.meter.add(
-                800.0 * len(targets.solved) * len(targets.charts) * math.prod(shape)
-            )
+            solves = max(len(case.solved) * len(case.charts) for case in targets.cases)
+            experiment.meter.add(_SOLVE_COST * solves * math.prod(shape))
             factors += targets.settle(z, state, chart, given, experiment.functions)
         pinned = {name: (mask, given[name]) for name, mask in targets.pinned.items()}
         return Draws(z, state, np.zeros((1, 1)), pinned), factors

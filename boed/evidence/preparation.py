@@ -12,6 +12,7 @@ from boed.evidence.experiment import Experiment
 from boed.evidence.posterior import fit_posterior
 from boed.evidence.resolution import resolve_targets
 from boed.evidence.setup import Setup
+from boed.evidence.targets import Targets
 from boed.model.problem import Problem
 from boed.model.variables import Design
 from boed.sampling import Seed
@@ -24,7 +25,7 @@ _prepared: weakref.WeakKeyDictionary[Problem, tuple] = weakref.WeakKeyDictionary
 def prepare(problem: Problem, design: Design) -> Setup:
     """`design` is any that the model can run at."""
     if problem not in _prepared:
-        setup = Setup(problem, Belief.prior(problem.model), resolve_targets(problem))
+        setup = Setup(problem, Belief.prior(problem.model), Targets(problem.model, everything=True))
         if problem.runs_user_code:
             seconds = seconds_per_run(trial := Experiment(setup, design))
             if trial.has_plugin_likelihood and trial.has_density and seconds <= SLOW_SECONDS:
@@ -32,6 +33,7 @@ def prepare(problem: Problem, design: Design) -> Setup:
             setup = dataclasses.replace(setup, slow=seconds > SLOW_SECONDS, seconds_per_run=seconds)
         if problem.data:
             setup = dataclasses.replace(setup, belief=fit_posterior(Experiment(setup, design)))
+        setup = dataclasses.replace(setup, targets=resolve_targets(problem, setup.belief))
         _prepared[problem] = setup.belief, setup.targets, setup.slow, setup.seconds_per_run
     return Setup(problem, *_prepared[problem])
 

@@ -1,198 +1,230 @@
-"""Deciding, from trials on prior draws, how each of a goal's targets can be held fixed."""
+"""Deciding how each of a goal's targets can be held fixed.
+
+What is discrete, what is a function of what, and where the kinks lie are read from the formulas.
+Draws of the belief serve only to choose among ways of solving for what is left.
+"""
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
 
 import numpy as np
 import scipy
 
-from boed import limits, sampling
-from boed.arrays import Array, lift
+from boed import sampling
+from boed.algebra import Piece, Program, Term, reduced, split
+from boed.arrays import Array, shares
 from boed.errors import InputError, located
 from boed.evidence.belief import Belief
-from boed.evidence.charts import cover
-from boed.evidence.targets import KEY, Targets
-from boed.formula import Expression, Name, Tally
-from boed.formula.tree import Index
-from boed.model.graph import FUTURE, Scope
+from boed.evidence.charts import Chart, Points, Scale, cover, stacked, term_values
+from boed.evidence.target_terms import TargetTerms
+from boed.evidence.targets import Case, Targets
+from boed.formula import Name
+from boed.model.graph import FUTURE, Model
 from boed.model.problem import Problem
-from boed.model.validity import not_finite
 
 _TRIALS = 4096
-_NUDGE = 1e-6
+_TYPICAL = 64  # draws on which slopes are compared
+_ENOUGH_INSIDE = 256  # draws in a piece; with fewer, its formulas are tried beyond its edges too
+_ENOUGH_IF_PROBED = 8  # what has no formula may not go on smoothly there
+_STRAY = 6.0  # posterior sds, past which a draw of its proposal carries no weight
+# Slopes of less than this share of the largest are rounding, or the error of differences.
+_DEPENDENT, _DEPENDENT_IF_PROBED = 1e-9, 1e-6
+_SLACK = 1e-6  # of a dependent target's spread, which is how finely the others are solved
+_MOST_PIVOT_SETS = 6
+_MOST_DEPENDENT = 16  # that are kept, to tell roots apart, when one chart finds them all
 
 
-def resolve_targets(problem: Problem) -> Targets:
+def resolve_targets(problem: Problem, belief: Belief) -> Targets:
     model = problem.model
     if not problem.goal.targets:
         return Targets(model, everything=FUTURE not in model.nodes)
-    belief = Belief.prior(model)
-    z, state, _ = belief.propose(
-        sampling.normals(sampling.Seed(0), belief.dimension, _TRIALS), widen=False
-    )
-    trial = Scope(model, {}, z[:, None, :2], state[None, :2], tally=Tally())
-    _check_sizes(problem, trial)
-    masks, formulas = _named_elements(problem, trial)
+    trials, weights = _trials(model, belief)
+    formulas = [target.expression for target in problem.goal.targets]
+    with located("goal.targets"):
+        written = TargetTerms(formulas, trials)
+        targets, whole, rest = _named(model, reduced(written.algebra, written.terms))
+        whole |= {formula.name for formula in formulas if isinstance(formula, Name)}
+        if not (model.reached(model.observations, whole) - whole) & model.blocks.keys():
+            return Targets(model, everything=True)
+        pinned = {name: (mask, written.scope[name]) for name, mask in targets.pinned.items()}
+        trials = dataclasses.replace(trials, pinned=pinned)
+        continuous = tuple(term for term in rest if term.continuous)
+        if not _free_rows(targets, continuous):  # given the held ones, only states move them
+            continuous = ()
+        discrete = tuple(term for term in rest if not (continuous and term.continuous))
+        steers = not _free_rows(targets, discrete)
+        targets = dataclasses.replace(targets, discrete=discrete, steers=steers)
+        if continuous:
+            return _Solver(targets, continuous, written, trials, weights, belief).solved()
+    return targets
+
+
+def _trials(model: Model, belief: Belief) -> tuple[Points, Array]:
+    """Draws that reach into the belief's tails, and their weights."""
+    points = sampling.normals(sampling.Seed(0), belief.dimension, _TRIALS)
+    z, state, log_ratio = belief.propose(points)
+    if belief.fitted is None:
+        weights = shares(log_ratio + np.log(belief.chances[state]))
+    else:
+        distance = np.abs(z - belief.mean[:, None]) / np.sqrt(np.diag(belief.covariance))[:, None]
+        weights = shares(np.log(1.0 * (distance < _STRAY).all(axis=0)))
+    kept = np.flatnonzero(weights)
+    return Points(model, {}, z, state, {}).some(kept), weights[kept]
+
+
+def _free_rows(targets: Targets, terms: tuple[Term, ...]) -> list[int]:
+    """The coordinates that these terms may depend on, and that no other target holds."""
+    model, fixed = targets.model, targets.fixed_rows
+    return [row for row in model.rows_of(model.ancestors(Program(terms).names)) if row not in fixed]
+
+
+def _named(model: Model, terms: list[Term]) -> tuple[Targets, set[str], list[Term]]:
+    """Holds the terms that are parameters; also the names then known whole, and the rest."""
+    elements: dict[str, list[Term]] = {}
+    for term in terms:
+        if isinstance(term.source, Name) and term.source.name in model.blocks:
+            elements.setdefault(term.source.name, []).append(term)
     held: list[int] = []
     pinned: dict[str, Array] = {}
     whole: set[str] = set()
-    for name in (name for name in model.parameters if name in masks):
-        if model.ancestors(model.nodes[name].uses) & {*model.parameters} <= whole:
-            held += (model.blocks[name].rows.start + np.flatnonzero(masks[name])).tolist()
-            whole |= {name} if masks[name].all() else set()
-        else:
-            pinned[name] = masks[name][..., None, None]
-    targets = Targets(model, held=held, pinned=pinned, formulas=tuple(formulas))
-    if formulas:
-        targets = _classified(targets, z, state)
-    seen = model.ancestors(model.observations) & {*model.parameters}
-    whole |= {name for name, mask in pinned.items() if mask.all()}
-    whole |= {formula.name for formula in formulas if isinstance(formula, Name)}
-    direct = model.reached(model.observations, whole) - whole
-    return Targets(model, everything=True) if not seen & direct else targets
-
-
-def _check_sizes(problem: Problem, trial: Scope) -> None:
-    """On two draws, before the targets are computed on thousands."""
-    formulas = tuple(target.expression for target in problem.goal.targets)
-    if len(Targets(problem.model, formulas=formulas).values(trial)) > limits.TARGET_ELEMENTS:
-        raise InputError(f"the targets have more than {limits.TARGET_ELEMENTS:,} elements", KEY)
-    if trial.tally and trial.tally.width > limits.TARGET_ELEMENTS:
-        cause = f"the targets are made from an array of over {limits.TARGET_ELEMENTS:,} elements"
-        raise InputError(cause, KEY)
-
-
-def _named_elements(problem: Problem, scope: Scope) -> tuple[dict[str, Array], list[Expression]]:
-    """Masks of the parameters' elements that are targets, and all other targets."""
-    model, formulas = problem.model, []
-    masks: dict[str, Array] = {}
-    for target in (stated.expression for stated in problem.goal.targets):
-        base = target.base if isinstance(target, Index) else target
-        name = base.name if isinstance(base, Name) else ""
-        plain = name in model.blocks and name not in model.switches and target.names == {name}
-        if not plain or (target is not base and scope.law(name).vector):
-            formulas.append(target)
+    by_coordinates: set[str] = set()
+    taken: set[Term] = set()
+    for name in (name for name in model.parameters if name in elements):
+        block = model.blocks[name]
+        mask = np.zeros(block.shape, bool)
+        mask.reshape(-1)[[term.position for term in elements[name]]] = True
+        whole |= {name} if mask.all() else set()
+        if name in model.switches or (block.vector and not mask.all()):
             continue
-        mask = masks.setdefault(name, np.zeros(model.blocks[name].shape, bool))
-        with located(KEY):
-            positions = target.evaluate({name: lift(np.arange(mask.size).reshape(mask.shape))})
-        mask.reshape(-1)[positions.astype(int).ravel()] = True
-    return masks, formulas
+        taken.update(elements[name])
+        if model.ancestors(model.nodes[name].uses) & {*model.parameters} <= by_coordinates:
+            held += (block.rows.start + np.flatnonzero(mask)).tolist()
+            by_coordinates |= {name} & whole
+        else:
+            pinned[name] = mask[..., None, None]
+    return Targets(model, held=held, pinned=pinned), whole, [t for t in terms if t not in taken]
 
 
-class _Trials:
-    """The target formulas' elements at prior draws, `(k, draws)`, and how they respond to moves.
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Solver:
+    """Finds charts for each smooth piece of the continuous terms."""
 
-    `rows` are the coordinates that they depend on and that no other target holds fixed.
-    """
+    targets: Targets
+    terms: tuple[Term, ...]
+    written: TargetTerms
+    trials: Points
+    weights: Array
+    belief: Belief
 
-    def __init__(self, targets: Targets, z: Array, state: Array) -> None:
-        self.targets, self.z, self.state = targets, z, state
-        model, fixed = targets.model, targets.fixed_rows
-        self.rows = [r for r in model.rows_of(model.ancestors(targets.names)) if r not in fixed]
-        scope = Scope(model, {}, z[:, None], state[None])
-        self.pinned = {name: scope[name] for name in targets.pinned}
-        self.values = self._at(z[:, None], state)[:, 0]
-        if not np.isfinite(self.values).all():
-            raise self._undefined(scope)
-
-    def _at(self, z: Array, state: Array) -> Array:
-        count, masks = z.shape[-1], self.targets.pinned
-        pins = {name: (masks[name], value[..., :count]) for name, value in self.pinned.items()}
-        return self.targets.values(Scope(self.targets.model, {}, z, state[None, :count], pins))
-
-    def _undefined(self, scope: Scope) -> InputError:
-        draw = int(np.argwhere(~np.isfinite(self.values))[0, 1])
-        for formula in self.targets.formulas:
-            if isinstance(formula, Name) and not np.isfinite(scope[formula.name]).all():
-                return not_finite(scope, formula.name, (0, draw))
-        return InputError("a target gives NaN", KEY)
-
-    def moves_with(self, rows: list[int]) -> Array:
-        """For each element, whether it changes when these coordinates are drawn again."""
-        shuffled = self.z.copy()
-        shuffled[rows] = np.roll(self.z[rows], 1, axis=1)
-        moved = self._at(shuffled[:, None], self.state)[:, 0]
-        return np.asarray(~np.isclose(moved, self.values, rtol=1e-12, atol=0).all(axis=1))
-
-    def moves_with_state(self) -> Array:
-        moved = self._at(self.z[:, None], np.roll(self.state, 1))[:, 0]
-        return np.asarray((moved != self.values).any(axis=1))
-
-    def jacobian(self) -> Array:
-        """By finite differences, `(k, rows, draws)`, on as many draws as fit in a few megabytes."""
-        z, rows = self.z, self.rows
-        per_draw = (len(rows) + 1) * max(len(z), len(self.values))
-        count = min(_TRIALS, max(2**20 // per_draw, 16))
-        nudges = np.zeros((len(z), len(rows) + 1, 1))
-        nudges[rows, range(len(rows))] = _NUDGE
-        nudged = self._at(z[:, None, :count] + nudges, self.state)
-        return (nudged[:, :-1] - nudged[:, -1:]) / _NUDGE
-
-
-def _classified(targets: Targets, z: Array, state: Array) -> Targets:
-    """Sort the formulas' elements by how they respond to the coordinates, over prior draws."""
-    trials = _Trials(targets, z, state)
-    moves, flips = trials.moves_with(trials.rows), trials.moves_with_state()
-    jacobian = trials.jacobian()
-    smooth = (jacobian != 0).any(axis=1).mean(axis=1) > 2e-3
-    discrete = np.flatnonzero((moves | flips) & ~smooth).tolist()
-    targets = dataclasses.replace(targets, discrete=discrete, steers=not moves[discrete].any())
-    if not smooth.any():
-        return targets
-    solved, pivot_sets = _independent(jacobian, np.flatnonzero(smooth), trials.rows)
-    values = trials.values[solved]
-    atoms = _atoms(values)
-    targets = dataclasses.replace(targets, solved=solved, scaling=_scaling(values), atoms=atoms)
-    among = np.flatnonzero(~np.isin(values[0], [] if atoms is None else atoms))
-    charts = cover(targets.surface({}, state, trials.pinned), z[:, among], among, pivot_sets)
-    if not charts or (len(charts) > 1 and len(solved) < smooth.sum()):
-        raise InputError(
-            "these targets cannot be solved for the parameters that they come from; name fewer of"
-            " them, or describe them as a future measurement with predict",
-            KEY,
+    def solved(self) -> Targets:
+        pieces = split(self.written.algebra, self.terms)
+        rows = _free_rows(self.targets, self.terms)
+        members = [self._members(piece) for piece in pieces]
+        slopes = [self._slopes(*pair, rows) for pair in zip(pieces, members, strict=True)]
+        # One order for all the pieces, so that those with the same values solve the same terms.
+        columns = np.hstack(
+            [each[0] for each in slopes if len(each)] or [np.zeros((len(self.terms), 1))]
         )
-    involved = [row for k, row in enumerate(trials.rows) if jacobian[solved, k].any()]
-    others = [row for row in trials.rows if row not in involved]
-    one_to_one = len(charts) == 1 and atoms is None and {*involved} == {*charts[0].pivots}
-    if one_to_one and not trials.pinned and not (flips | trials.moves_with(others))[solved].any():
-        # Holding those coordinates holds the targets, with nothing to solve.
-        return dataclasses.replace(targets, held=sorted([*targets.held, *involved]), solved=[])
-    return dataclasses.replace(targets, charts=charts)
+        order = scipy.linalg.qr(columns.T, mode="r", pivoting=True)[1]
+        cases = [
+            self._case(*each, rows, order) for each in zip(pieces, members, slopes, strict=True)
+        ]
+        if len(cases) > 1 or len(cases[0].charts) > 1:
+            return dataclasses.replace(self.targets, continuous=self.terms, cases=tuple(cases))
+        return self._with_one_chart(cases[0], rows, slopes[0])
+
+    def _with_one_chart(self, case: Case, rows: list[int], slopes: Array) -> Targets:
+        targets, [chart] = self.targets, case.charts
+        involved = {rows[k] for k in np.flatnonzero(slopes.any(axis=(0, 1)))}
+        program = Program(self.terms)
+        smooth = all(term.continuous or term.is_number for term in program.steps)
+        model = targets.model
+        counts = {name for name, block in model.blocks.items() if block.discrete}
+        counts -= {*model.switches} if model.n_states == 1 else set()
+        stepped = counts & model.ancestors(program.names)
+        if smooth and not stepped and not targets.pinned and involved == {*chart.pivots}:
+            # Holding those coordinates holds the targets, with nothing to solve.
+            return dataclasses.replace(targets, held=sorted([*targets.held, *involved]))
+        others = np.setdiff1d(np.arange(len(self.terms)), case.solved)
+        kept = [*case.solved, *others[:: len(others) // _MOST_DEPENDENT + 1]]
+        case = Case(case.piece, list(range(len(case.solved))), case.slack[kept], case.charts)
+        continuous = tuple(self.terms[k] for k in kept)
+        return dataclasses.replace(targets, continuous=continuous, cases=(case,))
+
+    def _members(self, piece: Piece) -> Array:
+        """The trials in this piece."""
+        values = term_values(Program(piece.conditions), self.trials.scope())
+        inside = np.broadcast_to(piece.holds(values), (1, len(self.weights)))
+        enough = _ENOUGH_IF_PROBED if self.written.probed else _ENOUGH_INSIDE
+        return np.flatnonzero(inside) if inside.sum() >= enough else np.arange(inside.size)
+
+    def _slopes(self, piece: Piece, members: Array, rows: list[int]) -> Array:
+        """At typical draws, `(draws, terms, rows)`, with each term's largest slope made 1."""
+        program = Program(piece.terms)
+        count = int(
+            np.clip(2**22 // (len(rows) * max(len(program.steps), len(self.trials.z))), 4, _TYPICAL)
+        )
+        spread = members[np.argsort(-self.weights[members], kind="stable")]
+        typical = spread[:: max(len(spread) // count, 1)][:count]
+        slopes = np.moveaxis(self.trials.some(typical).linearised(program, rows)[1], -1, 0)
+        slopes = slopes[np.isfinite(slopes).all(axis=(1, 2))]
+        slopes = np.nan_to_num(slopes / np.abs(slopes).max(axis=2, keepdims=True))
+        return slopes[np.argsort(-self._ranks(slopes), kind="stable")]
+
+    def _ranks(self, slopes: Array) -> Array:
+        """Whatever the scales of the parameters."""
+        even = np.nan_to_num(slopes / np.abs(slopes).max(axis=1, keepdims=True))
+        least = _DEPENDENT_IF_PROBED if self.written.probed else _DEPENDENT
+        return np.linalg.matrix_rank(even, rtol=least) if even.size else np.zeros(len(even), int)
+
+    def _case(
+        self, piece: Piece, members: Array, slopes: Array, rows: list[int], order: Array
+    ) -> Case:
+        rank, solved = int(self._ranks(slopes).max(initial=0)), list[int]()
+        for k in order.tolist():
+            if len(solved) < rank and self._ranks(slopes[:1, [*solved, k]])[0] > len(solved):
+                solved.append(k)
+        program = Program(piece.terms[k] for k in sorted(solved))
+        if not (solved := sorted(solved)):
+            return Case(piece, [], np.zeros(len(self.terms)), [Chart(program)])
+        points = self.trials.some(members)
+        goal = stacked(program.terms, term_values(program, points.scope()), (1, len(members)))[:, 0]
+        usable = np.flatnonzero(~np.isnan(goal).any(axis=0))
+        points, goal, weights = points.some(usable), goal[:, usable], self.weights[members[usable]]
+        scale = Scale.of(np.nan_to_num(goal))
+        options = self._charts(program, scale, _pivot_sets(slopes[:, solved], rows))
+        if not (charts := cover(options, points, goal, weights / weights.sum())):
+            raise InputError(
+                "these targets cannot be solved for the parameters that they come from; name fewer"
+                " of them, or describe them as a future measurement with predict"
+            )
+        few = points.some(np.arange(min(_TYPICAL, len(usable))))
+        every = stacked(
+            piece.terms, term_values(Program(piece.terms), few.scope()), (1, len(few.state))
+        )
+        spread = np.ptp(np.nanquantile(every[:, 0], [0.25, 0.75], axis=1), axis=0)
+        return Case(piece, solved, _SLACK * spread * slopes.any(axis=(0, 2)), charts)
+
+    def _charts(
+        self, program: Program, scale: Scale, pivot_sets: list[list[int]]
+    ) -> Iterator[Chart]:
+        """From the belief's centre, then from starts ever further out."""
+        size, belief = len(program.terms), self.belief
+        starts = [(0.0,) * size, *itertools.islice(itertools.product((1.0, -1.0), repeat=size), 16)]
+        starts += [(float(x),) * size for x in np.linspace(-4, 4, 24)]
+        for start, pivots in itertools.product(starts, pivot_sets):
+            at = belief.mean[pivots] + np.sqrt(belief.covariance[pivots, pivots]) * start
+            yield Chart(program, scale, tuple(pivots), tuple(at.tolist()))
 
 
-def _scaling(values: Array) -> tuple[Array, Array, Array]:
-    """For each element: whether it suits a log scale, and otherwise its centre and spread."""
-    lower, median, upper = np.quantile(values, [0.25, 0.5, 0.75], axis=1)
-    one_sign = (values > 0).all(axis=1) | (values < 0).all(axis=1)
-    nears_zero = np.abs(values).min(axis=1) < 0.5 * np.abs(median)
-    logged = np.where(one_sign & nears_zero, 1, 0)
-    spread = np.maximum(4 * (upper - lower), 1e-3 * values.std(axis=1))
-    return logged[:, None, None], median[:, None, None], spread[:, None, None]
-
-
-def _atoms(values: Array) -> Array | None:
-    """The point masses of a lone element."""
-    distinct, counts = np.unique(values[0], return_counts=True)
-    return distinct[counts > 2] if len(values) == 1 and (counts > 2).any() else None
-
-
-def _independent(
-    jacobian: Array, smooth: Array, rows: list[int]
-) -> tuple[list[int], list[tuple[int, ...]]]:
-    """Elements of which the others are functions, and sets of pivots for them, the best first."""
-    scaled = jacobian[smooth] / np.abs(jacobian[smooth]).mean(axis=(1, 2), keepdims=True)
-    samples = np.moveaxis(scaled[..., :64], -1, 0)
-    ranks = np.linalg.matrix_rank(samples, rtol=1e-6)
-    typical, rank = samples[ranks.argmax()], int(ranks.max())
-    chosen = np.sort(scipy.linalg.qr(typical.T, pivoting=True)[2][:rank])
-    by_qr = tuple(sorted(scipy.linalg.qr(typical[chosen], pivoting=True)[2][:rank]))
-    options = {by_qr, *itertools.islice(itertools.combinations(range(len(rows)), rank), 200)}
-
-    def strength(pivots: tuple[int, ...]) -> float:
-        sizes = np.abs(np.linalg.det(samples[:, chosen][:, :, pivots]))
-        return float(np.log(sizes + 1e-12).mean()) if sizes.any() else -np.inf
-
-    ranked = sorted(options, key=lambda pivots: (-strength(pivots), pivots))
-    best = [pivots for pivots in ranked[:6] if strength(pivots) > -np.inf]
-    return smooth[chosen].tolist(), [tuple(rows[k] for k in pivots) for pivots in best]
+def _pivot_sets(slopes: Array, rows: list[int]) -> list[list[int]]:
+    """Coordinates in which to solve terms with these slopes, the best conditioned first."""
+    rank = slopes.shape[1]
+    by_qr = tuple(sorted(scipy.linalg.qr(slopes[0], mode="r", pivoting=True)[1][:rank]))
+    moving = np.flatnonzero(slopes.any(axis=(0, 1)))
+    options = {by_qr, *itertools.islice(itertools.combinations(moving, rank), 200)}
+    sizes = {pivots: np.abs(np.linalg.det(slopes[:, :, pivots])) for pivots in options}
+    usable = (pivots for pivots in options if sizes[pivots].any())
+    ranked = sorted(usable, key=lambda pivots: (-np.log(sizes[pivots] + 1e-30).mean(), pivots))
+    return [[rows[k] for k in pivots] for pivots in ranked[:_MOST_PIVOT_SETS]]

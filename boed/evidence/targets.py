@@ -6,27 +6,27 @@
 - Any other formula is solved for, through `charts`.
 """
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from boed.arrays import Array, own_shape, pick
+from boed.algebra import Piece, Program, Term
+from boed.arrays import Array, own_shape
 from boed.distributions.base import ONE, Distribution, Score
 from boed.distributions.continuous import Normal
 from boed.distributions.discrete import Exactly
 from boed.distributions.repeats import Counted
-from boed.errors import InputError, located
-from boed.evidence.charts import Chart, Surface, owners
-from boed.formula import Expression
+from boed.evidence.charts import Chart, Points, owners, stacked, term_values
 from boed.model.graph import FUTURE, Model, Scope
 from boed.model.readings import Factor
 
 Given = Mapping[str, Array]  # what each outer draw fixes, as `(..., 1, n_outer)` arrays
 
-HELD, VALUES, CHART = "(held)", "(targets)", "(chart)"
-KEY = "goal.targets"
+HELD, LABELS, VALUES, CHART = "(held)", "(labels)", "(targets)", "(chart)"
+_ROUNDING = 1e-9  # relative, in a target that is computed twice
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,39 +46,59 @@ class Offset(Distribution):
 
 
 @dataclass(frozen=True, eq=False)
-class Targets:
-    """`discrete` and `solved` are positions among the elements of `formulas`, laid end to end.
+class Case:
+    """A piece on which the continuous targets are smooth, and the charts that cover it.
 
-    A solved target that also has point masses, as `maximum(a, 0)` does, has `atoms`; those
-    values are observed like discrete ones, in one more chart.
+    `solved` are the positions of those that are solved for. The rest follow from them, or are
+    constant here; they must agree to within `slack`, and rounding.
+    """
+
+    piece: Piece
+    solved: list[int]
+    slack: Array
+    charts: list[Chart]
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """What is left of the formulas, once simplified, is `discrete` and `continuous`.
+
+    `steers` says that the discrete ones are set by the state and the held coordinates alone.
     """
 
     model: Model
     everything: bool = False
     held: list[int] = field(default_factory=list)
     pinned: Mapping[str, Array] = field(default_factory=dict)
-    formulas: tuple[Expression, ...] = ()
-    discrete: list[int] = field(default_factory=list)
+    discrete: tuple[Term, ...] = ()
     steers: bool = False
-    solved: list[int] = field(default_factory=list)
-    charts: tuple[Chart, ...] = ()
-    atoms: Array | None = None
-    scaling: tuple[Array, Array, Array] | None = None
+    continuous: tuple[Term, ...] = ()
+    cases: tuple[Case, ...] = ()
 
-    @property
-    def n_charts(self) -> int:
-        return max(len(self.charts) + (self.atoms is not None), 1)
+    @functools.cached_property
+    def charts(self) -> list[Chart]:
+        return [chart for case in self.cases for chart in case.charts]
+
+    @functools.cached_property
+    def _discrete(self) -> Program:
+        return Program(self.discrete)
+
+    @functools.cached_property
+    def _continuous(self) -> Program:
+        return Program(
+            [*self.continuous, *(c for case in self.cases for c in case.piece.conditions)]
+        )
 
     @property
     def separable(self) -> bool:
         """Whether one pool of draws can serve every outer draw."""
-        return not (self.held or self.pinned or self.solved)
+        return not (self.held or self.pinned or self.cases)
 
     @property
     def names(self) -> set[str]:
         """The nodes that observing the goal needs."""
         future = {FUTURE} & self.model.nodes.keys()
-        return future.union(self.pinned, *(formula.names for formula in self.formulas))
+        return future.union(self.pinned, self._discrete.names, self._continuous.names)
 
     @property
     def fixed_rows(self) -> set[int]:
@@ -87,53 +107,35 @@ class Targets:
         for name, mask in self.pinned.items():
             block = self.model.blocks[name]
             rows.update((block.rows.start + np.flatnonzero(mask)).tolist())
-        if self.charts and self.atoms is None:
+        if self.charts:
             rows.update(set.intersection(*(set(chart.pivots) for chart in self.charts)))
         return rows
 
-    def values(self, scope: Scope) -> Array:
-        """Every element of the formulas, `(k, n_inner, n_outer)`."""
+    def _pins(self, values: Given) -> dict[str, tuple[Array, Array]]:
+        return {name: (mask, values[name]) for name, mask in self.pinned.items()}
+
+    def _labels(self, scope: Scope) -> Array:
         assert scope.z is not None and scope.state is not None
-        draws, parts = np.broadcast_shapes(scope.z.shape[1:], scope.state.shape), []
-        for formula in self.formulas:
-            with located(KEY):
-                value = formula.evaluate(scope.needing(formula.names), scope.tally)
-                if value.dtype.kind == "U":
-                    raise InputError("a target must be a number, not text")
-            parts.append(np.broadcast_to(value, (*own_shape(value), *draws)).reshape(-1, *draws))
-        return np.concatenate(parts).astype(float, copy=False)
-
-    def _evened(self, values: Array) -> Array:
-        """The solved elements on a scale where Newton's method converges in a few steps."""
-        assert self.scaling is not None
-        sign, centre, spread = self.scaling
-        solved = values[self.solved]
-        return np.where(sign != 0, np.log(np.abs(solved)), np.arcsinh((solved - centre) / spread))
-
-    def surface(
-        self, inputs: Mapping[str, Any], state: Array, pinned: Mapping[str, Array]
-    ) -> Surface:
-        def surface(z: Array, among: Array) -> Array:
-            pins = {name: (self.pinned[name], pick(v, among)) for name, v in pinned.items()}
-            return self._evened(self.values(Scope(self.model, inputs, z, state[None, among], pins)))
-
-        return surface
+        draws = np.broadcast_shapes(scope.z.shape[1:], scope.state.shape)
+        return stacked(self.discrete, term_values(self._discrete, scope), draws)
 
     def observe(self, scope: Scope, inputs: Mapping[str, Any]) -> dict[str, Array]:
         """What a row of outer draws fixes. A draw that no chart finds has chart -1."""
         assert scope.z is not None and scope.state is not None
         given = {HELD: scope.z[self.held], **{name: scope[name] for name in self.pinned}}
-        if self.discrete or self.solved:
-            given[VALUES] = self.values(scope)
-        if self.charts:
-            surface = self.surface(inputs, scope.state[0], {n: given[n] for n in self.pinned})
-            goal, everyone = self._evened(given[VALUES])[:, 0], np.arange(scope.z.shape[2])
-            chart = owners(self.charts, surface, scope.z[:, 0], goal, everyone)[None]
-            given[CHART] = np.where(self._at_atom(given), len(self.charts), chart)
+        if self.discrete:
+            given[LABELS] = self._labels(scope)
+        if self.cases:
+            values, draws = term_values(self._continuous, scope), scope.state.shape
+            points = Points(self.model, inputs, scope.z[:, 0], scope.state[0], self._pins(given))
+            goal, chart, first = stacked(self.continuous, values, draws), np.full(draws, -1), 0
+            for case in self.cases:
+                part = np.flatnonzero(np.broadcast_to(case.piece.holds(values), draws))
+                owner = owners(case.charts, points.some(part), goal[case.solved, 0][:, part])
+                chart[0, part] = np.where(owner < 0, -1, first + owner)
+                first += len(case.charts)
+            given |= {VALUES: goal, CHART: chart}
         return given
-
-    def _at_atom(self, given: Given) -> Array:
-        return np.isin(given[VALUES][self.solved[0]], [] if self.atoms is None else self.atoms)
 
     def settle(
         self, z: Array, state: Array, chart: Array, given: Given, inputs: Mapping[str, Any]
@@ -142,35 +144,38 @@ class Targets:
         draws = z.shape[1:]
 
         def flat(array: Array) -> Array:
-            return np.broadcast_to(array, (*own_shape(array), *draws)).reshape(
-                *own_shape(array), -1
-            )
+            shape = own_shape(array)
+            return np.broadcast_to(array, (*shape, *draws)).reshape(*shape, -1)
 
-        points, chart, at_atom = (
-            z.reshape(len(z), -1, copy=False),
-            flat(chart),
-            flat(self._at_atom(given)),
-        )
-        surface = self.surface(
-            inputs, flat(state), {n: flat(given[n])[..., None, :] for n in self.pinned}
-        )
-        goal = flat(self._evened(given[VALUES]))
-        pivots = np.zeros(goal.shape)
-        offset = np.where(at_atom & (chart == len(self.charts)), 0, -np.inf)
-        for number, each in enumerate(self.charts):
-            if (part := np.flatnonzero((chart == number) & ~at_atom)).size:
-                pivots[:, part], log_slope = each.solve(
-                    surface, points[:, part], goal[:, part], part
-                )
-                points[np.array(each.pivots)[:, None], part] = pivots[:, part]
-                taken = (
-                    owners(self.charts[:number], surface, points[:, part], goal[:, part], part) >= 0
-                )
-                offset[part] = np.where(taken, -np.inf, -log_slope)
+        pins = self._pins({name: flat(given[name])[..., None, :] for name in self.pinned})
+        points = Points(self.model, inputs, z.reshape(len(z), -1, copy=False), flat(state), pins)
+        chart, origin, goal = flat(chart), flat(given[CHART]), flat(given[VALUES])
+        pivots = np.zeros((max(len(case.solved) for case in self.cases), len(chart)))
+        offset = np.full(len(chart), -np.inf)
+        listed = [(case, k) for case in self.cases for k in range(len(case.charts))]
+        for number, (case, k) in enumerate(listed):
+            # Cases that solve for other targets have, almost surely, no value in common.
+            alike = np.array([other.solved == case.solved for other, _ in listed])
+            if (part := np.flatnonzero((chart == number) & alike[origin])).size:
+                x, offset[part] = self._on_chart(case, k, points.some(part), goal[:, part])
+                rows = np.array(case.charts[k].pivots, int)[:, None]
+                points.z[rows, part] = pivots[: len(x), part] = x
         return [
-            (Normal(pivots.reshape(-1, *draws), ONE), 0 * ONE),
+            (Normal(pivots.reshape(len(pivots), *draws), ONE), 0 * ONE),
             (Offset(offset.reshape(draws)), ONE),
         ]
+
+    def _on_chart(self, case: Case, k: int, points: Points, goal: Array) -> tuple[Array, Array]:
+        """The pivots, and the log of the change of variables: -inf for another chart's root."""
+        x, log_slope = case.charts[k].solve(points, goal[case.solved])
+        points.z[list(case.charts[k].pivots)] = x
+        own = owners(case.charts[:k], points, goal[case.solved]) < 0
+        if case.piece.conditions or len(case.solved) < len(goal):
+            values = term_values(self._continuous, points.scope())
+            reached = stacked(self.continuous, values, (1, len(own)))[:, 0]
+            agree = np.abs(reached - goal) <= case.slack[:, None] + _ROUNDING * np.abs(goal)
+            own &= case.piece.holds(values)[0] & np.delete(agree, case.solved, axis=0).all(axis=0)
+        return x, np.where(own, -log_slope, -np.inf)
 
     def factors(self, scope: Scope, given: Given) -> list[Factor]:
         """The likelihood of the pinned and discrete targets, and of a future outcome."""
@@ -178,14 +183,8 @@ class Targets:
         for name, mask in self.pinned.items():
             law = scope.law(name)
             factors.append((law if mask.all() else Counted(law, 1.0 * mask), given[name]))
-        if self.discrete or self.atoms is not None:
-            values = self.values(scope)
-            factors.append(
-                (Exactly(values[self.discrete], self.steers), given[VALUES][self.discrete])
-            )
-            if self.atoms is not None:
-                missed = self._at_atom(given) & (values != given[VALUES])[self.solved[0]]
-                factors.append((Exactly(1.0 * missed, False), 0 * ONE))
+        if self.discrete:
+            factors.append((Exactly(self._labels(scope), self.steers), given[LABELS]))
         if FUTURE in self.model.nodes:
             factors.append((scope.distribution(FUTURE), given[FUTURE]))
         return factors

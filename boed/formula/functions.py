@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -15,7 +16,10 @@ from boed.errors import InputError
 
 @dataclass(frozen=True)
 class Function:
-    """`cost` is roughly nanoseconds an element; it plans work without reading a clock."""
+    """`cost` is roughly nanoseconds an element; it plans work without reading a clock.
+
+    `slopes(result, *arguments)` gives the derivative in each argument, for a smooth function.
+    """
 
     apply: Callable[..., Array]
     arity: tuple[int, int] = (1, 1)
@@ -23,6 +27,8 @@ class Function:
     elementwise: bool = True
     takes_axis: bool = False
     takes_text: bool = False
+    slopes: Callable[..., tuple[Array, ...]] | None = None
+    one_to_one: bool = False
 
 
 def check_size(shape: Shape) -> None:
@@ -139,16 +145,22 @@ def _equality(comparison: np.ufunc, left: Array, right: Array) -> Array:
     return comparison(left, right)
 
 
-def _binary(apply: Callable[..., Array], cost: float = 0.6) -> Function:
-    return Function(apply, (2, 2), cost)
+def _binary(apply: Callable[..., Array], cost: float = 0.6, **more: Any) -> Function:
+    return Function(apply, (2, 2), cost, **more)
+
+
+def _smooth(
+    apply: Callable[..., Array], cost: float, slope: Callable[..., Array], one_to_one: bool = True
+) -> Function:
+    return Function(apply, cost=cost, slopes=lambda y, x: (slope(y, x),), one_to_one=one_to_one)
 
 
 OPERATORS: dict[str, Function] = {
     "+": _binary(np.add),
     "-": _binary(np.subtract),
-    "*": _binary(np.multiply),
-    "/": _binary(np.divide),
-    "^": _binary(_power, 2),
+    "*": _binary(np.multiply, slopes=lambda y, a, b: (b, a)),
+    "/": _binary(np.divide, slopes=lambda y, a, b: (1 / b, -y / b)),
+    "^": _binary(_power, 2, slopes=lambda y, a, b: (b * a ** (b - 1), y * np.log(a))),
     "@": Function(_matmul, (2, 2), 3, elementwise=False),
     "<": _binary(np.less),
     "<=": _binary(np.less_equal),
@@ -164,15 +176,21 @@ OPERATORS: dict[str, Function] = {
 }
 
 FUNCTIONS: dict[str, Function] = {
-    **{name: Function(getattr(np, name), cost=1.5) for name in ("exp", "log", "sqrt", "abs")},
-    **{
-        name: Function(getattr(np, name), cost=6)
-        for name in ("log10", "log1p", "expm1", "sin", "cos", "tan", "tanh")
-    },
-    "erf": Function(special.erf, cost=10),
-    "sigmoid": Function(lambda value: 1 / (1 + np.exp(-value)), cost=3),
-    "logit": Function(special.logit, cost=6),
-    "normal_cdf": Function(special.ndtr, cost=10),
+    "exp": _smooth(np.exp, 1.5, lambda y, x: y),
+    "log": _smooth(np.log, 1.5, lambda y, x: 1 / x),
+    "sqrt": _smooth(np.sqrt, 1.5, lambda y, x: 0.5 / y),
+    "abs": Function(np.abs, cost=1.5),
+    "log10": _smooth(np.log10, 6, lambda y, x: 1 / (x * math.log(10))),
+    "log1p": _smooth(np.log1p, 6, lambda y, x: 1 / (1 + x)),
+    "expm1": _smooth(np.expm1, 6, lambda y, x: np.exp(x)),
+    "sin": _smooth(np.sin, 6, lambda y, x: np.cos(x), one_to_one=False),
+    "cos": _smooth(np.cos, 6, lambda y, x: -np.sin(x), one_to_one=False),
+    "tan": _smooth(np.tan, 6, lambda y, x: 1 + y * y, one_to_one=False),
+    "tanh": _smooth(np.tanh, 6, lambda y, x: np.cosh(x) ** -2.0),
+    "erf": _smooth(special.erf, 10, lambda y, x: np.exp(-x * x) * 2 / math.sqrt(math.pi)),
+    "sigmoid": _smooth(lambda x: 1 / (1 + np.exp(-x)), 3, lambda y, x: y / (1 + np.exp(x))),
+    "logit": _smooth(special.logit, 6, lambda y, x: 1 / (x * (1 - x))),
+    "normal_cdf": _smooth(special.ndtr, 10, lambda y, x: np.exp(-x * x / 2) / math.sqrt(math.tau)),
     "minimum": _binary(np.minimum),
     "maximum": _binary(np.maximum),
     "where": Function(_where, (3, 3), 2, takes_text=True),
@@ -183,3 +201,5 @@ FUNCTIONS: dict[str, Function] = {
         for name in ("sum", "mean", "prod", "min", "max", "cumsum", "diff")
     },
 }
+
+BUILT_IN = OPERATORS | FUNCTIONS

@@ -11,11 +11,10 @@ import numpy as np
 from boed import limits
 from boed.arrays import Array, own_shape, varies
 from boed.errors import InputError, suggestion
-from boed.formula.functions import FUNCTIONS, OPERATORS, common_shape, fixed_integer
+from boed.formula.functions import BUILT_IN, FUNCTIONS, OPERATORS, common_shape, fixed_integer
 from boed.formula.indexing import Subscript, index
 
 Values = Mapping[str, Any]
-_BUILT_IN = OPERATORS | FUNCTIONS
 
 
 @dataclass
@@ -98,10 +97,10 @@ class Call(Expression):
 
     @property
     def elementwise(self) -> bool:
-        return self.function in _BUILT_IN and _BUILT_IN[self.function].elementwise
+        return self.function in BUILT_IN and BUILT_IN[self.function].elementwise
 
     def shaping(self) -> tuple[Expression, ...]:
-        open_ended = self.function in ("arange", "linspace") or self.function not in _BUILT_IN
+        open_ended = self.function in ("arange", "linspace") or self.function not in BUILT_IN
         return self.children() if open_ended or self.keywords else ()
 
     def check(self, own_functions: Mapping[str, Callable[..., Array]]) -> None:
@@ -128,7 +127,7 @@ class Call(Expression):
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
         arguments = [argument.evaluate(values, tally) for argument in self.arguments]
-        function = _BUILT_IN.get(self.function)
+        function = BUILT_IN.get(self.function)
         if function is None:
             return values[f"{self.function}()"](arguments, tally)
         for position, argument in enumerate(arguments):
@@ -183,16 +182,18 @@ class Index(Expression):
     def shaping(self) -> tuple[Expression, ...]:
         return tuple(s for s in self.subscripts if s and not isinstance(s, Name | Constant))
 
-    def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
-        subscripts: list[Subscript] = [
-            (
-                s.resolve(values, tally)
-                if isinstance(s, Slice)
-                else (s.evaluate(values, tally) if s else None)
-            )
+    def resolve(self, values: Values, tally: Tally | None) -> list[Subscript]:
+        return [
+            s.resolve(values, tally)
+            if isinstance(s, Slice)
+            else s.evaluate(values, tally)
+            if s
+            else None
             for s in self.subscripts
         ]
-        result = index(self.base.evaluate(values, tally), subscripts)
+
+    def evaluate(self, values: Values, tally: Tally | None = None) -> Array:
+        result = index(self.base.evaluate(values, tally), self.resolve(values, tally))
         if tally:
             tally.add(result, 0.1)
         return result

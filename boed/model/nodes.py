@@ -25,10 +25,11 @@ class Node:
 class Computed(Node):
     evaluate: Callable[[Values, Tally | None], Any]
     undefined: str = "the formula gives {value}"
+    expression: Expression | None = None  # if the value is a formula, and so can be read
 
     @classmethod
     def formula(cls, key: str, expression: Expression) -> "Computed":
-        return cls(key, expression.names, expression.evaluate)
+        return cls(key, expression.names, expression.evaluate, expression=expression)
 
 
 @dataclass(frozen=True, eq=False)
