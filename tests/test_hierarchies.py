@@ -129,3 +129,22 @@ def test_the_solver_is_loosened_only_where_the_noise_hides_its_error(noise, loos
     own = experiment(decaying_subjects(noise), {"t": TIMES})
     with own.problem.working():
         assert (loosened(own).ode_tolerance > own.ode_tolerance) == loose
+
+
+def test_subjects_with_their_own_counts_of_readings_and_an_unknown_noise():
+    def estimated(observations, estimator):
+        problem = boed.define(
+            parameters={
+                "typical": "normal(0, 1)",
+                "noise": "lognormal(0, 0.3)",
+                "subject": {"prior": "normal(typical, 1)", "size": 4},
+            },
+            design={"x": {"low": 0, "high": 1}},
+            observations={"y": observations},
+            goal={"targets": ["typical"]},
+        )
+        return boed.estimate(problem, {"x": 1}, estimator=estimator, tolerance=0.1)
+
+    counted = {"distribution": "normal(subject, noise)", "repeats": "[1, 2, 0, 3]"}
+    listed = estimated("normal(subject[[0, 1, 1, 3, 3, 3]], noise)", "adaptive")
+    assert_holds(estimated(counted, "grouped"), listed.eig, np.ptp(listed.interval) / 2)

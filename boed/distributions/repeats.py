@@ -89,6 +89,9 @@ class Counted(Distribution):
     def shape(self) -> Shape:
         return common_shape(self.base.shape, own_shape(self._by_element))
 
+    def unbounded(self) -> Distribution:
+        return Counted(self.base.unbounded(), self.count)
+
     def rules(self) -> list[Rule]:
         return self.base.rules()
 
