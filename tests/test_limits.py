@@ -3,11 +3,17 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
+import numpy as np
 import pytest
-from support import LINE, written
+from support import LINE, experiment, line, written
 
 from boed import limits
+from boed.estimators import named
+from boed.estimators.base import Size
+from boed.estimators.replicate import Job, replicates
+from boed.sampling import Seed
 
 # Runs each command of a JSON list in one process, and prints their statuses and messages.
 CAPPED = """
@@ -165,3 +171,29 @@ def test_a_file_past_a_limit_is_refused(outcomes, name):
 def test_a_scenario_at_a_limit_is_accepted(outcomes, name):
     status, message = outcomes[name]
     assert status == 0, message
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "readings", "size"),
+    [
+        ("variational", 2000, 1, Size(64, 4096)),
+        ("pool", 1, 100_000, Size(128, 32)),
+        ("laplace", 600, 1, Size(24, 1)),
+    ],
+)
+def test_a_large_model_is_bounded_in_modest_memory(name, parameters, readings, size):
+    problem = line(
+        parameters={"b": {"prior": "normal(0, 1)", "size": parameters}},
+        observations={"y": f"normal(b * x * linspace(1, 1, {readings}), 1)"},
+    )
+    trial, estimator = experiment(problem, {"x": 1}), named(name)
+    tracemalloc.start()
+    try:
+        (made,) = replicates(Job(trial, estimator, estimator.within(trial, size, np.inf), Seed(0)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    truth = parameters * np.log1p(readings) / 2
+    assert made.lower < truth < made.upper
+    assert name != "laplace" or made.value == pytest.approx(truth)
+    assert peak < 250 * 2**20

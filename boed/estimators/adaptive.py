@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 from boed.arrays import log_sum_exp
-from boed.estimators.base import Estimator, Size, Terms, starting
+from boed.estimators.base import Estimator, Size, Terms, needs_density, starting
 from boed.evidence.adaptive import adaptive_evidence
 from boed.evidence.bounds import Bounds
 from boed.evidence.effort import FIRST_DRAWS, GROWTH
@@ -22,10 +22,23 @@ from boed.evidence.ladder import Evidence
 from boed.sampling import Seed
 
 _LEVEL_COST = 3.5  # of raising the top level, where the gap calls for that
+_MOST_DERIVATIVES = 2**23  # of one outcome's readings by the coordinates, which are held at once
 
 
 def top_level(size: Size) -> int:
     return max(round(math.log(size.n_inner / FIRST_DRAWS, GROWTH)), 0)
+
+
+def fitting_obstacle(experiment: Experiment) -> str | None:
+    if experiment.readings * experiment.model.dimension > _MOST_DERIVATIVES:
+        return "there are too many readings and parameters to fit a posterior to each outcome"
+    return needs_density(experiment)
+
+
+def fitting_work(experiment: Experiment) -> float:
+    """Of forming and factorising one outcome's information matrix a few times."""
+    dimension = experiment.model.dimension
+    return dimension**2 * (experiment.readings + dimension) / 2
 
 
 def terms(
@@ -64,13 +77,16 @@ ADAPTIVE = Estimator(
     terms,
     "bracketed",
     summary="importance sampling fitted to each outcome",
+    obstacle=fitting_obstacle,
     runs=lambda experiment, size: (
         (2 - experiment.targets.everything)
         * (40 + 8 * experiment.model.dimension)
         * size.n_outer
         * _LEVEL_COST ** top_level(size)
     ),
-    overhead=lambda experiment, size: 0.0,
+    overhead=lambda experiment, size: (
+        fitting_work(experiment) * size.n_outer * _LEVEL_COST ** top_level(size)
+    ),
     start_up=lambda experiment, size: 12 * experiment.call_overhead * 2 ** top_level(size),
     first=starting(Size(64, FIRST_DRAWS), Size(4, FIRST_DRAWS)),
     inner_step=GROWTH,

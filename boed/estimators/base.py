@@ -11,6 +11,7 @@ from boed.evidence.experiment import Experiment
 from boed.sampling import Seed
 
 _START_UPS = 12  # the work in a stack of replicates, beyond which threads would gain more
+_MOST_ELEMENTS = 2**21  # in a round's draws and outcomes, which are made and held all at once
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,11 @@ class Terms:
 
 def needs_density(experiment: Experiment) -> str | None:
     return None if experiment.has_density else "the likelihood has no log_prob"
+
+
+def most_held(experiment: Experiment) -> int:
+    """How many draws, with their outcomes, fit in modest memory."""
+    return _MOST_ELEMENTS // max(experiment.readings + experiment.model.dimension, 1)
 
 
 def starting(quick: Size, slow: Size) -> Callable[[Experiment], Size]:
@@ -79,8 +85,10 @@ class Estimator:
     start_up: Callable[[Experiment, Size], float] = lambda experiment, size: 0.0
 
     def within(self, experiment: Experiment, size: Size, most_runs: float) -> Size:
-        """`size`, halved until a round takes no more than this many model runs."""
-        while self.runs(experiment, size) > most_runs and size.n_outer > 2:
+        """`size`, halved until a round takes no more than this many model runs, and fits."""
+        while size.n_outer > 2 and (
+            self.runs(experiment, size) > most_runs or size.n_outer > most_held(experiment)
+        ):
             size = Size(
                 size.n_outer // 2,
                 max(size.n_inner // 2, 2) if self.inner_step == 2 else size.n_inner,

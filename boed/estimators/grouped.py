@@ -104,6 +104,7 @@ GROUPED: Estimator = dataclasses.replace(
     summary="importance sampling for each group of readings",
     obstacle=obstacle,
     runs=_runs,
+    overhead=lambda experiment, size: 0.0,  # a group's matrices are small
     start_up=_start_up,
     first=lambda experiment: Size(32, FIRST_DRAWS),
     most_inner=FIRST_DRAWS * GROWTH**4,

@@ -8,12 +8,16 @@ every mode but one. It bounds nothing, so its interval is open. It costs N x (2d
 
 import numpy as np
 
-from boed.estimators.base import Estimator, Size, Terms, needs_density, starting
+from boed.arrays import spans
+from boed.estimators.adaptive import fitting_obstacle, fitting_work
+from boed.estimators.base import Estimator, Size, Terms, starting
 from boed.evidence.bounds import Bounds
-from boed.evidence.experiment import Experiment
+from boed.evidence.experiment import Experiment, chosen
 from boed.evidence.integrand import Integrand
 from boed.evidence.slopes import curvature
 from boed.sampling import Seed
+
+_MOST_ELEMENTS = 2**21  # of the information matrices held at once
 
 
 def obstacle(experiment: Experiment) -> str | None:
@@ -22,20 +26,22 @@ def obstacle(experiment: Experiment) -> str | None:
         return "the readings must depend on continuous parameters, and on no others"
     if experiment.problem.data or experiment.targets.names:
         return "it needs a prior, not data, and targets that are plain parameters"
-    return needs_density(experiment)
+    return fitting_obstacle(experiment)
 
 
 def terms(experiment: Experiment, size: Size, seed: Seed) -> Terms:
     outer = experiment.outer(seed.spawn("outer"), size.n_outer, widen=False)
     integrand = Integrand(experiment, outcome=True, goal=False)
     z, count = outer.draws.z[integrand.free, 0].T, size.n_outer
-    precision = curvature(integrand, z, outer.draws.state, outer.given)
     held = experiment.targets.held
     kept = [
         k for k, row in enumerate(integrand.free) if experiment.targets.everything or row in held
     ]
-    covariance = np.linalg.inv(precision)[:, kept][:, :, kept]
-    value = -np.linalg.slogdet(covariance)[1] / 2
+    value = np.empty(count)
+    for part in spans(count, _MOST_ELEMENTS // integrand.dimension**2):
+        state, given = outer.draws.state[:, part], chosen(outer.given, part)
+        covariance = np.linalg.inv(curvature(integrand, z[part], state, given))[:, kept][:, :, kept]
+        value[part] = -np.linalg.slogdet(covariance)[1] / 2
     return Terms(Bounds(np.full(count, -np.inf), np.full(count, np.inf)), outer.log_weight, value)
 
 
@@ -47,6 +53,7 @@ LAPLACE = Estimator(
     "a Gaussian approximation to each posterior",
     obstacle=obstacle,
     runs=lambda experiment, size: size.n_outer * (2 * experiment.model.dimension + 3),
+    overhead=lambda experiment, size: 1e6 + size.n_outer * fitting_work(experiment),
     first=starting(Size(64, 1), Size(8, 1)),
     inner_step=1,
     growth=(4, 1),

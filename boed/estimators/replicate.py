@@ -116,6 +116,7 @@ def replicates(job: Job, deadline: float = math.inf) -> list[Replicate]:
     start, size, copies = time.perf_counter(), job.size, len(job.seed.copies)
     caps = copies * job.most_runs, copies * job.most_work
     meter = Meter(deadline, *caps, by_calls=job.experiment.per_draw)
+    meter.add(0)  # a large model's first draws take long, so look at the clock before them
     experiment = job.experiment.metered(meter)
     estimate = (job.one_sided and job.estimator.quick_terms) or job.estimator.terms
     with experiment.problem.working():

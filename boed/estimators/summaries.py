@@ -7,11 +7,12 @@ good one makes it tight.
 import numpy as np
 from scipy import special
 
-from boed.arrays import Array
+from boed.arrays import Array, spans
 from boed.sampling import Seed
 
 _ROWS_PER_FEATURE = 8
 _RANDOM_FEATURES = 128
+_MOST_ELEMENTS = 2**17  # given random features at once, which takes up to 17 times the memory
 
 
 def flat(arrays: list[Array]) -> Array:
@@ -55,10 +56,10 @@ def _pooled(readings: list[Array], count: int, most: int) -> Array:
         scores = normal_scores(rows.reshape(-1, rows.shape[2]), count * rows.shape[1]).reshape(
             rows.shape
         )
-        parts += [
-            _with_bends(scores, min(most // 2, 16 * rows.shape[2], 64)).mean(axis=1),
-            scores.std(axis=1),
-        ]
+        extra = min(most // 2, 16 * rows.shape[2], 64)
+        some = spans(len(scores), _MOST_ELEMENTS // max(scores[0].size, 1))
+        means = [_with_bends(scores[part], extra).mean(axis=1) for part in some]
+        parts += [np.concatenate(means), scores.std(axis=1)]
     return np.hstack(parts)
 
 

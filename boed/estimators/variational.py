@@ -13,8 +13,8 @@ from functools import partial
 
 import numpy as np
 
-from boed.arrays import Array, log_sum_exp, shares
-from boed.estimators.base import Estimator, Size, Terms, starting
+from boed.arrays import Array, log_sum_exp, shares, spans
+from boed.estimators.base import Estimator, Size, Terms, most_held, starting
 from boed.estimators.ceiling import ceiling
 from boed.estimators.summaries import flat, normal_scores, summaries_of
 from boed.evidence.belief import log_standard_normal
@@ -29,11 +29,17 @@ _MOST_COMPONENTS = 8
 _MOST_FITTED = 4096
 _MOST_SUMMARIES = 48
 _GROUP = 128
+# A fit costs the square of its dimension for each draw, and learns nothing from fewer draws.
+_MOST_MIXED = 100  # dimensions, beyond which one Gaussian is fitted
+_MOST_COORDINATES, _DRAWS_PER_COORDINATE = 128, 8
+_MOST_JOINT_READINGS, _DRAWS_PER_READING = 512, 2
+_LEAST_TRAINING = 32
 
 
 def _fit(points: Array, weights: Array, seed: Seed) -> Gaussians:
     some = slice(-_MOST_FITTED, None)
-    return fit_gaussians(points[some], weights[some] / weights[some].sum(), _MOST_COMPONENTS, seed)
+    most = _MOST_COMPONENTS if points.shape[1] <= _MOST_MIXED else 1
+    return fit_gaussians(points[some], weights[some] / weights[some].sum(), most, seed)
 
 
 def _log_density(fit: Gaussians, points: Array) -> Array:
@@ -72,12 +78,17 @@ def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) ->
     # Coordinates of the prior have a known density; any other goal is judged against its rivals.
     known = not experiment.problem.data and not experiment.targets.names
     known &= experiment.model.n_states == 1 or not experiment.targets.everything
-    if not known:
+    if known:  # what is learned about a part of the goal is a lower bound too
+        goal = goal[
+            :, : np.clip(count // _DRAWS_PER_COORDINATE, _MOST_SUMMARIES, _MOST_COORDINATES)
+        ]
+    else:
         goal = goal[:, goal[:count].std(axis=0) > 0][:, :_MOST_SUMMARIES]
         goal = normal_scores(goal, count) + 0.01 * seed.generator().standard_normal(goal.shape)
     if not goal.shape[1]:
         return np.zeros(len(outer.log_weight))
     summaries = summaries_of(readings, goal[:count])
+    experiment.meter.add(0)  # a look at the clock
     summaries += 1e-6 * seed.spawn("jitter").generator().standard_normal(summaries.shape)
     joint = np.hstack([summaries, goal])
     fit = _fit(joint[:count], shares(training.log_weight), seed)
@@ -108,15 +119,33 @@ def _upper(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) ->
         flat([sample.given[name] for name in experiment.model.observations])
         for sample in (training, outer)
     )
-    return outer.own - _log_density(_fit(known, shares(training.log_weight), seed), fresh)
+    terms = outer.own.copy()
+    # Any density will do, so many readings get a product of fits to a block of them each.
+    for block in spans(known.shape[1], _block_width(len(known))):
+        experiment.meter.add(0)
+        fit = _fit(known[:, block], shares(training.log_weight), seed)
+        terms -= _log_density(fit, fresh[:, block])
+    return terms
+
+
+def _block_width(n_training: int) -> int:
+    return min(n_training // _DRAWS_PER_READING, _MOST_JOINT_READINGS)
+
+
+def _n_training(experiment: Experiment, size: Size) -> int:
+    return min(size.n_inner, max(2 * most_held(experiment), _LEAST_TRAINING))
 
 
 def _overhead(experiment: Experiment, size: Size) -> float:
-    return 4e4 * size.n_inner + 3e3 * size.n_outer
+    """The fits, and for each draw: making its coordinates, and summarising and scoring readings."""
+    n_training, readings = _n_training(experiment, size), experiment.readings
+    each_reading = 300 + min(readings, _block_width(n_training)) / 2
+    each_draw = 100 * experiment.model.dimension + readings * each_reading
+    return (4e4 + each_draw) * n_training + (3e3 + each_draw) * size.n_outer
 
 
 def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> Terms:
-    training = experiment.outer(seed.spawn("training"), size.n_inner, widen=False)
+    training = experiment.outer(seed.spawn("training"), _n_training(experiment, size), widen=False)
     outer = experiment.outer(seed.spawn("outer"), size.n_outer, widen=False)
     experiment.meter.add(_overhead(experiment, size))
     lower = _lower(experiment, training, outer, seed)
@@ -132,7 +161,7 @@ VARIATIONAL = Estimator(
     "bracketed",
     summary="a fitted posterior and a fitted marginal",
     obstacle=lambda experiment: None,
-    runs=lambda experiment, size: size.n_outer + size.n_inner,
+    runs=lambda experiment, size: size.n_outer + _n_training(experiment, size),
     overhead=_overhead,
     first=starting(Size(256, 512), Size(32, 128)),
     inner_step=4,

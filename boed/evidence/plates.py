@@ -81,12 +81,11 @@ def _changed(
 ) -> Array:
     """Which terms move when the `(dimension, m, n_outer)` coordinates marked are redrawn."""
     own, found = integrand.own_points(outer, generator), []
-    u = own.u
-    moved = np.concatenate(
-        [u, np.where(redrawn, generator.uniform(-3, 3, redrawn.shape), u)], axis=1
-    )
-    for part in spans(u.shape[2], integrand.batch // moved.shape[1]):
-        terms = _terms(integrand, moved[..., part], own.state[:, part], chosen(outer.given, part))
+    for part in spans(own.u.shape[2], integrand.batch // (redrawn.shape[1] + 1)):
+        u, marked = own.u[..., part], redrawn[..., part]
+        others = np.where(marked, generator.uniform(-3, 3, marked.shape), u)
+        moved = np.concatenate([u, others], axis=1)
+        terms = _terms(integrand, moved, own.state[:, part], chosen(outer.given, part))
         flat = np.concatenate([term.reshape(-1, *term.shape[-2:]) for term in terms])
         # An ODE solver's own error is no dependence.
         found.append(~np.isclose(flat[:, 1:], flat[:, :1], rtol=1e-6, atol=1e-4))
@@ -140,10 +139,13 @@ def _split(touches: Array) -> tuple[Array, Array] | None:
     reach = touches.sum(axis=1)
     for most in np.unique(reach[reach > 0])[::-1]:
         local = (reach > 0) & (reach <= most)
-        links, shared = scipy.sparse.csr_array(touches[local].astype(float)), int((~local).sum())
+        if (shared := int((~local).sum())) > _MOST_SHARED:  # and each turn shares more
+            break
+        if touches[local].sum(axis=0).max() > _MOST_LOCAL:  # those of one term are of one group
+            continue
+        links = scipy.sparse.csr_array(touches[local].astype(float))
         count, label = scipy.sparse.csgraph.connected_components(links @ links.T, directed=False)
-        small = shared <= _MOST_SHARED and np.bincount(label).max() <= _MOST_LOCAL
-        if small and count >= 2 + bool(shared):
+        if np.bincount(label).max() <= _MOST_LOCAL and count >= 2 + bool(shared):
             return local, label
     return None
 

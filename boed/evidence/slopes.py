@@ -10,6 +10,8 @@ from boed.evidence.integrand import Integrand, Points, height
 from boed.evidence.targets import Given
 from boed.model.readings import Factor
 
+_MOST_ELEMENTS = 2**21  # of the probes held at once; secants take dimension^3 / 2 for each point
+
 
 class LocalShape(NamedTuple):
     """For each point. `settled` says that its differences were taken at a fitting scale."""
@@ -107,9 +109,16 @@ def _by_secants(
     count, dimension = at.shape
     factor, unit = np.linalg.cholesky(precision), np.eye(dimension)
     first, second = np.triu_indices(dimension, 1)
-    pattern = np.concatenate([np.zeros((1, dimension)), unit, -unit, unit[first] + unit[second]])
-    probes = at[:, None] + pattern @ np.linalg.inv(factor)
-    heights = integrand.heights(Points(np.ascontiguousarray(probes.T), state), given, count).T
+    steps = np.linalg.inv(factor)
+    moves = np.concatenate([np.zeros((count, 1, dimension)), steps, -steps], axis=1)
+    # Each probe adds two moves, of which the second is none for those along one axis.
+    along = np.arange(2 * dimension + 1)
+    one, other = np.append(along, first + 1), np.append(0 * along, second + 1)
+    heights = np.empty((count, len(one)))
+    for part in spans(len(one), _MOST_ELEMENTS // at.size):
+        probes = at[:, None] + (moves[:, one[part]] + moves[:, other[part]])
+        points = Points(np.ascontiguousarray(probes.T), state)
+        heights[:, part] = integrand.heights(points, given, count).T
     change = np.nan_to_num(heights[:, 1:] - heights[:, :1], nan=0, neginf=-3, posinf=0)
     up, down, both = np.split(change, [dimension, 2 * dimension], axis=1)
     bend = -(up + down)[:, :, None] * unit
