@@ -3,9 +3,11 @@
 import math
 import threading
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-cancelled = threading.Event()  # set on Ctrl-C, which only the main thread hears
+# Each run's threads have their own, set on Ctrl-C, which only the main thread hears.
+cancelled = ContextVar("cancelled", default=threading.Event())  # noqa: B039 (never set)
 
 
 class OutOfTime(Exception):
@@ -36,5 +38,5 @@ class Meter:
         self.work += work
         self.runs += runs
         over = self.model_runs > self.most_runs or self.work > self.most_work
-        if over or cancelled.is_set() or time.time() > self.deadline:
+        if over or cancelled.get().is_set() or time.time() > self.deadline:
             raise OutOfTime

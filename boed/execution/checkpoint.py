@@ -13,10 +13,21 @@ from pathlib import Path
 from boed.errors import RunError
 from boed.estimators.replicate import Job, Replicate
 
+_TABLE = "work (key TEXT PRIMARY KEY, replicate TEXT)"
+_PAGE_BYTES = 2**16  # the most that SQLite's first page, which lists its tables, can have
+
+
+def is_checkpoint(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        start = file.read(_PAGE_BYTES)
+    return not start or (start.startswith(b"SQLite format 3") and _TABLE.encode() in start)
+
 
 class Checkpoint:
     def __init__(self, path: Path) -> None:
-        self.path, self.resuming = path, path.exists()
+        self.path, self.resuming = path.absolute(), path.exists()
         self.database: sqlite3.Connection | None = None  # made when there is something to keep
 
     def _execute(self, statement: str, *values: str) -> tuple[str] | None:
@@ -24,9 +35,7 @@ class Checkpoint:
             if self.database is None:
                 self.database = sqlite3.connect(self.path, isolation_level=None)
                 self.database.execute("PRAGMA synchronous = OFF")
-                self.database.execute(
-                    "CREATE TABLE IF NOT EXISTS work (key TEXT PRIMARY KEY, replicate TEXT)"
-                )
+                self.database.execute(f"CREATE TABLE IF NOT EXISTS {_TABLE}")
             return self.database.execute(statement, values).fetchone()
         except sqlite3.Error as error:
             raise RunError(f"cannot keep finished work: {error}", file=str(self.path)) from None

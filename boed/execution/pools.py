@@ -1,8 +1,10 @@
 """The three kinds of worker, each as a `concurrent.futures` executor."""
 
+import atexit
 import multiprocessing
 import os
 import signal
+import threading
 import warnings
 from concurrent.futures import Executor
 from contextlib import ExitStack
@@ -11,17 +13,23 @@ import cloudpickle
 
 from boed.errors import InputError, RunError
 from boed.orphans import leave_with
+from boed.streams import forgive_closed_streams
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_IDLE_SECONDS = 60
+
+_own = threading.local()  # so that one thread's run never resizes or kills another's workers
+atexit.register(lambda: vars(_own).clear())  # while loky can still clean up
 
 
 def core_count() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def _start_worker(parent: int) -> None:
+def _start_worker(parent: int, from_main_thread: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent decides what Ctrl-C means
-    leave_with(parent)
+    leave_with(parent, from_main_thread)
+    forgive_closed_streams()
 
 
 def processes(workers: int) -> Executor:
@@ -30,9 +38,24 @@ def processes(workers: int) -> Executor:
 
     # It replaces a worker that has grown, and carries on; there is nothing for the user to do.
     warnings.filterwarnings("ignore", "A worker was restarted", module="loky")
-    return loky.get_reusable_executor(
-        workers, timeout=60, initializer=_start_worker, initargs=(os.getpid(),), env=_ONE_THREAD
-    )
+    if getattr(_own, "key", None) != (key := (workers, os.getpid())):
+        _own.key, _own.executor = (
+            key,
+            loky.ProcessPoolExecutor(
+                workers,
+                timeout=_IDLE_SECONDS,
+                initializer=_start_worker,
+                initargs=(os.getpid(), threading.current_thread() is threading.main_thread()),
+                env=_ONE_THREAD | {"MPLBACKEND": "agg"},
+            ),
+        )
+    return _own.executor
+
+
+def kill_processes() -> None:
+    if executor := vars(_own).get("executor"):
+        vars(_own).clear()
+        executor.shutdown(wait=True, kill_workers=True)
 
 
 def can_start(cargo: object) -> bool:

@@ -1,17 +1,18 @@
 """Sharing out work. Results never depend on where, or in what order, it is done."""
 
 import math
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import (
+    FIRST_COMPLETED,
     BrokenExecutor,
     Executor,
     Future,
     ThreadPoolExecutor,
-    as_completed,
     wait,
 )
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from typing import Any, TypeVar
 
@@ -26,8 +27,10 @@ from boed.evidence.meter import OutOfTime, cancelled
 from boed.evidence.setup import Setup
 from boed.execution import pools
 from boed.execution.checkpoint import Checkpoint
+from boed.execution.watchdog import Overdue, overdue_at, watching
 from boed.model.ode import SOLUTION
 from boed.model.problem import Problem
+from boed.model.user_code import one_thread
 from boed.settings import Progress, Settings
 
 T = TypeVar("T")
@@ -40,6 +43,9 @@ _PARCEL = 1e8  # work sent at a time
 _CHECKING_RUNS = 50  # that timing and trying out a user's code may take from a cap
 _WORTH_KEEPING = 0.02  # seconds
 _KEPT_BYTES = 30 * 2**20
+_LOOK_SECONDS = 1.0  # between looks at the clock, while waiting for workers
+
+_limiting, _limiters = threading.Lock(), list[Any]()
 
 
 @cache
@@ -47,6 +53,18 @@ def _libraries() -> ThreadpoolController:
     # Once glibc has freed a block this large it keeps smaller ones, which spares many page faults.
     np.empty(_KEPT_BYTES, np.uint8)
     return ThreadpoolController()
+
+
+@contextmanager
+def _unthreaded_libraries() -> Iterator[None]:
+    """The limit is the whole process's, so it is lifted by the last thread to leave."""
+    with _limiting:
+        _limiters.append(_libraries().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _limiting:
+            _limiters.pop().restore_original_limits()
 
 
 def _attempt(deadline: float, job: Job) -> list[Replicate]:
@@ -60,24 +78,33 @@ def _ready() -> None:
     """Running this makes a new worker import what it will need."""
 
 
-def _each_of(function: Callable[[T], R], items: list[T]) -> list[R]:
-    with _libraries().limit(limits=1):
+def _turn(alone: bool) -> AbstractContextManager[Any]:
+    return one_thread if alone else nullcontext()
+
+
+def _each_of(function: Callable[[T], R], items: list[T], alone: bool) -> list[R]:
+    with _turn(alone), _unthreaded_libraries():
         return [function(item) for item in items]
 
 
 class Runner:
     """Short work runs on threads, which start at once; long work on processes, which scale better.
 
-    Users' code and the ODE solver never run on threads, as they may not be safe there.
+    Users' code and the ODE solver may not be safe on threads. Their jobs get none from here, and
+    take turns on those of a Dask worker or of the caller.
     """
 
-    def __init__(self, problem: Problem | None, settings: Settings) -> None:
+    def __init__(self, problem: Problem | None, settings: Settings, punctual: bool = False) -> None:
+        """A `punctual` runner grants no grace, even to work without which there is no result."""
+        self._punctual = punctual
         self.settings, self.start = settings, time.time()
         self.deadline = self.start + (settings.max_seconds or math.inf)
         self.workers = settings.workers or pools.core_count()
         self._python = problem is not None and (
             problem.runs_user_code or SOLUTION in problem.model.nodes
         )
+        self._may_hang = problem is not None and problem.runs_user_code
+        self._cancelled, self._longest_wait, self._grace = threading.Event(), 0.0, 0.0
         self._cargo = problem and problem.model, list(ESTIMATORS.values())
         self._starting: list[Future[None]] | None = None
         self.interrupted = False
@@ -91,19 +118,24 @@ class Runner:
     def __enter__(self) -> "Runner":
         with self._stack as stack:
             # Workers already fill the cores, and a threaded product may round differently.
-            stack.enter_context(_libraries().limit(limits=1))
+            stack.enter_context(_unthreaded_libraries())
+            if self._may_hang:
+                stack.enter_context(watching(self.deadline))
             if self.settings.checkpoint:
                 self._checkpoint = Checkpoint(self.settings.checkpoint)
                 stack.callback(self._checkpoint.close)
             if self.settings.scheduler:
                 self._shared = pools.cluster(self.settings.scheduler, stack)
             elif self.workers > 1 and not self._python:
-                self._shared = stack.enter_context(ThreadPoolExecutor(self.workers))
+                threads = ThreadPoolExecutor(
+                    self.workers, initializer=cancelled.set, initargs=(self._cancelled,)
+                )
+                self._shared = stack.enter_context(threads)
             self._stack = stack.pop_all()
         return self
 
     def __exit__(self, *error: Any) -> None:
-        self._stack.close()
+        self._stack.__exit__(*error)
 
     def tell(self, stage: str, done: int = 0, total: int | None = None) -> None:
         if self.settings.progress:
@@ -143,12 +175,12 @@ class Runner:
         self, jobs: Sequence[Job], work: float, stage: str | None = None, grace: float = 0
     ) -> list[list[Replicate]]:
         """Each job's; none if the clock or Ctrl-C cut it short. `work` forecasts the total."""
-        store = self._checkpoint
+        store, self._grace = self._checkpoint, 0 if self._punctual else grace
         results = [store.find(job) if store else [] for job in jobs]
         left = [number for number, result in enumerate(results) if not result]
         try:
             finished = self._each(
-                partial(_attempt, self.deadline + grace),
+                partial(_attempt, self.deadline + self._grace),
                 [jobs[k] for k in left],
                 work * len(left) / max(len(jobs), 1),
             )
@@ -183,9 +215,12 @@ class Runner:
             usable = (
                 self.workers > 1 and not self.settings.scheduler and pools.can_start(self._cargo)
             )
-            self._starting = [
-                pools.processes(self.workers).submit(_ready) for _ in range(self.workers * usable)
-            ]
+            self._starting = [Future()] * usable
+            with suppress(BrokenExecutor):  # the first real work replaces it
+                self._starting = [
+                    pools.processes(self.workers).submit(_ready)
+                    for _ in range(self.workers * usable)
+                ]
 
     def _executor(self, work: float) -> Executor | None:
         self.expect(work)
@@ -207,7 +242,10 @@ class Runner:
                 else len(items) == 1 or work < _WORTH_SENDING
             )
             if executor is None or (small and not self.settings.scheduler):
-                yield from ((position, function(item)) for position, item in left.items())
+                for position, item in left.items():
+                    with _turn(self._python):
+                        result = function(item)
+                    yield position, result
                 return
             rounds = max(round(work / _PARCEL / self.workers), 1)
             parcels = [
@@ -217,8 +255,9 @@ class Runner:
             futures: dict[Future[list[R]], list[int]] = {}
             try:
                 for parcel in parcels:
-                    futures[executor.submit(_each_of, function, [left[k] for k in parcel])] = parcel
-                for future in as_completed(futures):
+                    some = [left[k] for k in parcel]
+                    futures[executor.submit(_each_of, function, some, self._python)] = parcel
+                for future in self._completed({*futures}):
                     for position, result in zip(futures[future], future.result(), strict=True):
                         del left[position]
                         yield position, result
@@ -233,13 +272,24 @@ class Runner:
                         " runs out"
                     ) from None
 
+    def _completed(self, pending: set[Future[R]]) -> Iterator[Future[R]]:
+        while pending:
+            since, done = time.time(), set[Future[R]]()
+            while not done:
+                done, pending = wait(pending, _LOOK_SECONDS, FIRST_COMPLETED)
+                limit = overdue_at(self.deadline + self._grace, since, self._longest_wait)
+                if self._may_hang and not done and time.time() > limit:
+                    raise Overdue
+            self._longest_wait = max(self._longest_wait, time.time() - since)
+            yield from done
+
     def _abandon(self, executor: Executor, futures: list[Future[Any]]) -> None:
         if executor is not self._shared:
-            executor.shutdown(wait=True, kill_workers=True)  # type: ignore[call-arg]
+            pools.kill_processes()
             return
         for future in futures:
             future.cancel()
         if isinstance(executor, ThreadPoolExecutor):
-            cancelled.set()
+            self._cancelled.set()
             wait([future for future in futures if future.running()])
-            cancelled.clear()
+            self._cancelled.clear()

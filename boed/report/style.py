@@ -2,6 +2,7 @@
 
 import io
 import re
+import threading
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,6 +43,7 @@ _UNDATED: dict[str, dict[str, None]] = {  # so that one result always gives the 
     "svg": {"Date": None, "Creator": None, "Format": None, "Type": None},
     "pdf": {"CreationDate": None},
 }
+_styling = threading.RLock()  # matplotlib's settings are the whole process's
 
 
 @dataclass(frozen=True)
@@ -51,14 +53,14 @@ class Drawing:
     paint: Callable[[], Figure]
 
     def draw(self) -> Figure:
-        with matplotlib.rc_context(_STYLE):
+        with _styling, matplotlib.rc_context(_STYLE):
             return self.paint()
 
     def files(self) -> dict[str, bytes]:
         """The figure as SVG and as PDF."""
         found = {}
         # The browser has fonts for letters that matplotlib's own lacks.
-        with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        with _styling, matplotlib.rc_context(_STYLE), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Glyph .* missing")
             drawn = self.paint()
             for suffix, metadata in _UNDATED.items():
