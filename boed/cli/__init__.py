@@ -1,17 +1,19 @@
 """The `boed` command."""
 
-import io
+import os
 import sys
 
-from boed.cli.supervision import needs_supervision, supervise, supervised
+from boed.cli.supervision import supervise, supervised
+from boed.streams import forgive_closed_streams
 
 
 def main() -> None:
-    if needs_supervision(sys.argv[1:]):
-        sys.exit(supervise(sys.argv[1:]))
-    from boed.cli.commands import app
-
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack some letters of a name
-        sys.stdout.reconfigure(errors="replace")
+    forgive_closed_streams()
+    if "MPLBACKEND" in os.environ:  # a notebook's own is of no use here, and may not be installed
+        os.environ["MPLBACKEND"] = "agg"
+    if (status := supervise(sys.argv[1:])) is not None:
+        sys.exit(status)
     with supervised():
+        from boed.cli.commands import app
+
         app(prog_name="boed")
