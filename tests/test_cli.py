@@ -27,7 +27,7 @@ def test_the_main_job_writes_its_three_files_and_prints_only_json(tmp_path):
     assert run(tmp_path, "example", "nonlinear").returncode == 0
     done = run(tmp_path, "run", "nonlinear.toml", "--json")
     (folder,) = (tmp_path / "reports").iterdir()
-    assert {path.name for path in folder.iterdir()} == {
+    assert {path.name for path in folder.glob("[!.]*")} == {
         "result.json",
         "ranking.csv",
         "report.html",

@@ -6,7 +6,7 @@ import subprocess
 import time
 
 import pytest
-from support import LINE, bundled, command, run, written
+from support import LINE, bundled, command, line, run, written
 
 import boed
 
@@ -110,13 +110,13 @@ def test_ctrl_c_writes_a_partial_ranking(slow):
 
 @pytest.mark.parametrize("crash", ["os._exit(0)", "os.abort() if abs(slope) > 3.5 else slope * x"])
 def test_a_crashing_plugin_gives_a_message_and_loses_nothing(slow, crash):
-    (slow / "out").mkdir()
-    written(slow / "out", result_json="earlier")
+    earlier = boed.rank(line(), [{"x": 1}]).save(slow / "out", report=False) / "result.json"
+    before = earlier.read_bytes()
     written(slow, own_py=SIMULATOR.replace("slope * x", crash))
     done = run(slow, "rank", "slow.toml", "--out", "out", "--workers", "2")
     assert done.returncode == 1
     assert "own" in done.stderr.split("Error: ")[-1]
-    assert (slow / "out" / "result.json").read_text() == "earlier"
+    assert earlier.read_bytes() == before
 
 
 def test_a_lost_worker_is_replaced(slow):

@@ -181,6 +181,10 @@ def report(
 def check(
     scenario: Scenario,
     design: Design = None,
+    max_seconds: Annotated[
+        float | None,
+        Option(metavar="S", help="The time for trying candidates and plug-ins; by default 20."),
+    ] = None,
     candidates: Candidates = None,
     data: Data = None,
     json: Json = False,

@@ -1,6 +1,7 @@
 """Reading the files that a scenario names, and keeping their checksums."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -10,6 +11,13 @@ from boed.errors import InputError
 from boed.output.files import read_limited
 
 _ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # in turn, unless a byte-order mark says
+
+_read: set[tuple[Path, str]] = set()  # results keep checksums, but no paths of this machine
+
+
+def input_paths(checksums: Mapping[str, str]) -> list[Path]:
+    """Where this process read the files that have these checksums."""
+    return [path for path, checksum in _read.copy() if checksum in checksums.values()]
 
 
 @dataclass
@@ -25,6 +33,7 @@ class Folder:
         content = read_limited(path, limit)
         label = path.name if Path(name).is_absolute() else str(name)
         self.checksums[label] = hashlib.sha256(content).hexdigest()
+        _read.add((path.absolute(), self.checksums[label]))
         return content
 
     def read_text(self, name: str | Path, limit: int) -> str:
