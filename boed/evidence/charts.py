@@ -20,6 +20,7 @@ _STEP = 1e-4  # of the central differences that take a coordinate to its paramet
 _REACH = 12.0  # prior sds from its start, at which a search for a root is given up
 _UNCOVERED = 1e-4  # share of the belief that may be left out, which moves an EIG by as little
 _MOST_CHARTS = 24
+_TRIES_PER_CHART = 12  # options tried in the hope of one chart fewer, which later runs would repay
 
 
 def term_values(program: Program, scope: Scope) -> dict[Term, Array]:
@@ -162,14 +163,20 @@ def owners(charts: Sequence[Chart], points: Points, goal: Array) -> Array:
 def cover(options: Iterable[Chart], points: Points, goal: Array, weights: Array) -> list[Chart]:
     """Few of the options that find nearly all of these draws' weight, or none if none do."""
     found: dict[Chart, Array] = {}
+    charts: list[Chart] = []
     for chart in options:
         found[chart] = chart.finds(points, goal)
-        if weights @ ~found[chart] <= _UNCOVERED:
-            return [chart]
+        charts = _fewest(found, weights)
+        if 0 < len(charts) <= 1 + len(found) // _TRIES_PER_CHART:
+            break
+    return charts
+
+
+def _fewest(found: Mapping[Chart, Array], weights: Array) -> list[Chart]:
     charts: list[Chart] = []
+    if weights @ ~np.any(list(found.values()), axis=0) > _UNCOVERED:
+        return []
     while weights.sum() > _UNCOVERED:
-        if len(charts) == min(_MOST_CHARTS, len(found)):
-            return []
         charts.append(max(found, key=lambda chart: weights @ found[chart]))
         weights = weights * ~found[charts[-1]]
-    return charts
+    return charts if len(charts) <= _MOST_CHARTS else []

@@ -13,7 +13,7 @@ import scipy
 
 from boed import sampling
 from boed.algebra import Piece, Program, Term, reduced, split
-from boed.arrays import Array, shares
+from boed.arrays import Array, shares, spans
 from boed.errors import InputError, located
 from boed.evidence.belief import Belief
 from boed.evidence.charts import Chart, Points, Scale, cover, stacked, term_values
@@ -24,7 +24,8 @@ from boed.model.graph import FUTURE, Model
 from boed.model.problem import Problem
 
 _TRIALS = 4096
-_TYPICAL = 64  # draws on which slopes are compared
+_MOST_ELEMENTS = 2**21  # of coordinates or terms, over the draws that are held at once
+_TYPICAL, _LEAST_TYPICAL = 64, 2  # draws on which slopes are compared
 _ENOUGH_INSIDE = 256  # draws in a piece; with fewer, its formulas are tried beyond its edges too
 _ENOUGH_IF_PROBED = 8  # what has no formula may not go on smoothly there
 _STRAY = 6.0  # posterior sds, past which a draw of its proposal carries no weight
@@ -62,7 +63,8 @@ def resolve_targets(problem: Problem, belief: Belief) -> Targets:
 
 def _trials(model: Model, belief: Belief) -> tuple[Points, Array]:
     """Draws that reach into the belief's tails, and their weights."""
-    points = sampling.normals(sampling.Seed(0), belief.dimension, _TRIALS)
+    count = min(_TRIALS, 2 ** int(np.log2(_MOST_ELEMENTS / max(belief.dimension, 1))))
+    points = sampling.normals(sampling.Seed(0), belief.dimension, count)
     z, state, log_ratio = belief.propose(points)
     if belief.fitted is None:
         weights = shares(log_ratio + np.log(belief.chances[state]))
@@ -75,8 +77,16 @@ def _trials(model: Model, belief: Belief) -> tuple[Points, Array]:
 
 def _free_rows(targets: Targets, terms: tuple[Term, ...]) -> list[int]:
     """The coordinates that these terms may depend on, and that no other target holds."""
-    model, fixed = targets.model, targets.fixed_rows
-    return [row for row in model.rows_of(model.ancestors(Program(terms).names)) if row not in fixed]
+    model, rows, names = targets.model, set[int](), set[str]()
+    for leaf in Program(terms).leaves:
+        assert leaf.source
+        name = leaf.source.name if isinstance(leaf.source, Name) else ""
+        if name in model.blocks and not model.blocks[name].vector and name not in model.switches:
+            rows.add(model.blocks[name].rows.start + leaf.position)
+            names |= model.nodes[name].uses
+        else:
+            names |= leaf.source.names
+    return sorted(rows.union(model.rows_of(model.ancestors(names))) - targets.fixed_rows)
 
 
 def _named(model: Model, terms: list[Term]) -> tuple[Targets, set[str], list[Term]]:
@@ -162,12 +172,16 @@ class _Solver:
     def _slopes(self, piece: Piece, members: Array, rows: list[int]) -> Array:
         """At typical draws, `(draws, terms, rows)`, with each term's largest slope made 1."""
         program = Program(piece.terms)
-        count = int(
-            np.clip(2**22 // (len(rows) * max(len(program.steps), len(self.trials.z))), 4, _TYPICAL)
-        )
+        width = max(len(program.steps), len(self.trials.z))
+        count = int(np.clip(_MOST_ELEMENTS // (len(rows) * width), _LEAST_TYPICAL, _TYPICAL))
         spread = members[np.argsort(-self.weights[members], kind="stable")]
         typical = spread[:: max(len(spread) // count, 1)][:count]
-        slopes = np.moveaxis(self.trials.some(typical).linearised(program, rows)[1], -1, 0)
+        points, parts = (
+            self.trials.some(typical),
+            spans(len(rows), _MOST_ELEMENTS // (count * width)),
+        )
+        slopes = np.hstack([points.linearised(program, rows[part])[1] for part in parts])
+        slopes = np.moveaxis(slopes, -1, 0)
         slopes = slopes[np.isfinite(slopes).all(axis=(1, 2))]
         slopes = np.nan_to_num(slopes / np.abs(slopes).max(axis=2, keepdims=True))
         return slopes[np.argsort(-self._ranks(slopes), kind="stable")]
@@ -188,6 +202,7 @@ class _Solver:
         program = Program(piece.terms[k] for k in sorted(solved))
         if not (solved := sorted(solved)):
             return Case(piece, [], np.zeros(len(self.terms)), [Chart(program)])
+        members = members[: max(_MOST_ELEMENTS // 8 // len(program.steps), _ENOUGH_INSIDE)]
         points = self.trials.some(members)
         goal = stacked(program.terms, term_values(program, points.scope()), (1, len(members)))[:, 0]
         usable = np.flatnonzero(~np.isnan(goal).any(axis=0))
