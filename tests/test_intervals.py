@@ -6,9 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import KNOWN, assert_holds, bundled, known, line, miss
+from scipy import stats
+from support import KNOWN, assert_holds, bundled, experiment, known, line, miss
+from synthetic import replicates_of
 
 import boed
+from boed.estimators import POOL
+from boed.estimators.base import Size
+from boed.precision.forecast import Allowance
+from boed.precision.interval import MISS_RATE, Summary, paired_difference
+from boed.precision.pursuit import Pursuit
+from boed.precision.requests import Request, top_up
 
 COSTLY = {
     "funnel",
@@ -97,7 +105,47 @@ def test_a_sample_with_no_rare_event_does_not_claim_that_there_is_none():
     truth = -chance * math.log(chance) - (1 - chance) * math.log1p(-chance)
     for seed in range(4):
         estimate = boed.estimate(problem, {"x": 1}, seed=seed, tolerance=0.02, effort=0.05)
-        assert not estimate.converged or miss(estimate, truth) < np.ptp(estimate.interval) / 2
+        assert estimate.interval[1] < 0.1
+        assert miss(estimate, truth) < np.ptp(estimate.interval) / 4
+
+
+def test_replicates_that_all_miss_a_rare_event_leave_room_for_it():
+    """An event of chance 1/3000 is absent from 1,024 draws seven times in ten."""
+    silent = Summary(POOL, Size(64, 64), replicates_of(np.zeros(16), draws=64))
+    assert silent.interval()[1] > stats.bernoulli(1 / 3000).entropy()
+
+
+def topped_up(own, first, more, tolerance):
+    """The answer from these first replicates and, after a near miss, `more(count)`."""
+    pursuit, stream = Pursuit(own, "pool"), ("final", 0)
+    pursuit.record(Request(POOL, Size(256, 256), 16, stream, 0), [*replicates_of(first)])
+    final = pursuit.final
+    if request := top_up(own, final, stream, final.half_width(), tolerance, Allowance(1e15, 1e15)):
+        pursuit.record(request, [*replicates_of(more(request.replicates))])
+    return pursuit.final
+
+
+def test_a_top_up_keeps_the_first_stage_spread_and_degrees_of_freedom():
+    own, first = experiment(line(), {"x": 1}), 5 + np.resize([-0.1, 0.1], 16)
+    calm = topped_up(own, first, lambda count: np.full(count, 5.0), 0.05)
+    count = len(calm.replicates)
+    margin = stats.t.isf(MISS_RATE / 2, 15) * first.std(ddof=1) / math.sqrt(count)
+    assert count > 16
+    assert calm.half_width() == pytest.approx(margin)
+    fixed = Summary(POOL, calm.size, replicates_of(np.full(count, 4.0)))
+    assert paired_difference(calm, fixed, MISS_RATE) == pytest.approx((1, 1 - margin, 1 + margin))
+
+
+def test_two_stage_intervals_cover():
+    own, generator = experiment(line(), {"x": 1}), np.random.default_rng(0)
+
+    def draw(count):
+        return generator.normal(5, 0.1, count)
+
+    runs = [topped_up(own, draw(16), draw, 0.052) for _ in range(3000)]
+    assert np.mean([len(run.replicates) > 16 for run in runs]) > 0.6
+    misses = sum(not run.interval()[0] < 5 < run.interval()[1] for run in runs)
+    assert 0 < misses <= stats.binom.isf(1e-3, len(runs), MISS_RATE)
 
 
 def decay(unit=1, **changes):

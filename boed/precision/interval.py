@@ -2,6 +2,9 @@
 
 It runs from the mean lower estimate, less a Student-t margin, to the mean upper estimate, plus
 one. The margins come from independent replicates, each of which redraws everything.
+
+Where the first replicates decided how many more to make, the margin is Stein's (1945): it keeps
+their degrees of freedom, and a spread no smaller than theirs.
 """
 
 import math
@@ -31,11 +34,25 @@ def standard_error(values: Array) -> float:
     return math.sqrt(offsets @ offsets / (len(values) - 1) / len(values))
 
 
+def two_stage_error(values: Array, first_stage: int) -> float:
+    """The standard error of a mean whose count was chosen from its first values."""
+    early = standard_error(values[:first_stage]) * math.sqrt(first_stage / len(values))
+    return max(standard_error(values), early)
+
+
 @dataclass(frozen=True, eq=False)
 class Summary:
     estimator: Estimator
     size: Size
     replicates: tuple[Replicate, ...]
+    added: int = 0  # the last replicates, whose number was chosen from the others
+
+    @property
+    def first_stage(self) -> int:
+        return len(self.replicates) - self.added
+
+    def _error(self, values: Array) -> float:
+        return max(two_stage_error(values, self.first_stage), self.floor)
 
     def field(self, name: str) -> Array:
         return np.array([getattr(replicate, name) for replicate in self.replicates], float)
@@ -96,30 +113,28 @@ class Summary:
     @cached_property
     def errors(self) -> tuple[float, float]:
         """Standard errors of the lower and the upper estimate."""
-        return max(standard_error(self.lowers), self.floor), max(
-            standard_error(self.uppers), self.floor
-        )
+        return self._error(self.lowers), self._error(self.uppers)
 
     @cached_property
     def se(self) -> float:
         """Of the point estimate."""
         if self.values is not None:
-            return max(standard_error(self.values), self.floor)
-        middle = standard_error((self.lowers + self.uppers) / 2)
-        return max(middle if self.gap < 0.1 else min(self.errors), self.floor)
+            return self._error(self.values)
+        return self._error((self.lowers + self.uppers) / 2) if self.gap < 0.1 else min(self.errors)
 
     @cached_property
     def _clearance(self) -> float:
         """A cautious gap, in standard errors of its ends."""
         if not math.isfinite(self.gap):
             return 0.0
-        return max(self.gap - 2 * standard_error(self.uppers - self.lowers), 0) / max(self.errors)
+        error = two_stage_error(self.uppers - self.lowers, self.first_stage)
+        return max(self.gap - 2 * error, 0) / max(self.errors)
 
     def margin(self, miss_rate: float) -> float:
         """In standard errors. The truth can lie near only one end of a wide gap, so the other end
         then needs less of the miss rate (Imbens and Manski 2004).
         """
-        count = len(self.replicates)
+        count = self.first_stage
         far_end = special.stdtr(count - 1, -t_quantile(count, 2 * miss_rate) - self._clearance)
         return t_quantile(count, max(2 * (miss_rate - far_end), miss_rate))
 
@@ -158,12 +173,15 @@ def paired_difference(
 ) -> tuple[float, float, float]:
     """The first EIG less the second, and an interval. Its ends cross, so bias cannot part them."""
     count = min(len(first.replicates), len(second.replicates))
-    t = t_quantile(count, miss_rate)
+    first_stage = min(first.first_stage, second.first_stage)
+    t = t_quantile(first_stage, miss_rate)
     ends = []
     for sign, left, right in ((-1, first.lowers, second.uppers), (1, first.uppers, second.lowers)):
         differences = left[:count] - right[:count]
         if np.isfinite(differences).all():
-            error = max(standard_error(differences), min(first.floor, second.floor) / 4, 1e-10)
+            error = max(
+                two_stage_error(differences, first_stage), min(first.floor, second.floor) / 4, 1e-10
+            )
             ends.append(float(differences.mean() + sign * t * error))
         else:  # no EIG is below zero, so one side's own interval may still give an end
             ends.append(first.interval()[sign > 0] - second.interval()[sign < 0])

@@ -202,11 +202,12 @@ class Pursuit:
         self.untried = [other for other in self.untried if other is not request.estimator]
         self.finals += request.final
         self.pilots += not request.final
+        added = len(replicates) if request.start else 0
         if request.start and self.final:
             replicates = [*self.final.replicates, *replicates]
         if len(replicates) < 2:
             return
-        summary = Summary(request.estimator, request.size, tuple(replicates))
+        summary = Summary(request.estimator, request.size, tuple(replicates), added)
         standing = self.summary
         if request.stream[0] == "last":
             if standing and complete and summary.interval()[0] > standing.interval()[0]:

@@ -95,7 +95,10 @@ def top_up(
     tolerance: float,
     allowance: Allowance,
 ) -> Request | None:
-    """After a near miss, more replicates of the same plan are cheaper than a new plan."""
+    """After a near miss, more replicates of the same plan are cheaper than a new plan.
+
+    This is the second stage of Stein's procedure, so it is made only once.
+    """
     usual = final_replicates(experiment)
     if stream[0] != "final" or len(final.replicates) != usual or not final.gap < final.half_width():
         return None
