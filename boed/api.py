@@ -262,7 +262,7 @@ def _ranked(
     if stopped:  # during the search: a brief look at its finds is still worth having
         runner.deadline = min(runner.deadline, time.time() + 2)
     ranker = Ranker(setup, standings, runner, Seed(settings.seed).spawn("ranking"))
-    designs = ranker.run()
+    designs = ranker.run(stopped=stopped)
     if record and space:
         # The finds are numbered by their final rank.
         names = (each.entry.name for each in standings if each.entry.origin == "search")

@@ -1,13 +1,18 @@
 """What runs produce. These frozen values are also the format of `result.json`."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, computed_field
 
 FORMAT = 1
+TIE = 5  # tolerances within which a difference is too small to matter
+STOPPED = "the run was stopped early, so its ranking is partial; run it again with --resume"
 
 Interval = tuple[float, float | None]  # None where no finite upper end was had
 Range = tuple[float, float]
+Verdict = Literal["clear", "tied", "undecided"]
+SearchLimit = Literal["max_seconds", "max_model_runs", "evaluations", "interrupt"]
 
 
 class Record(BaseModel):
@@ -30,7 +35,10 @@ class Diagnostic(Record):
 
 
 class Difference(Record):
-    """One design's score less another's, on paired replicates."""
+    """One design's score less another's, on paired replicates.
+
+    Where the two estimates are not of one kind, `value` is the point of the interval nearest zero.
+    """
 
     value: float
     interval: tuple[float | None, float | None]
@@ -62,6 +70,46 @@ class Estimate(Record):
     diagnostics: list[Diagnostic] = []
     model_runs: int = 0
 
+    @property
+    def qualifier(self) -> Literal["", "at least", "at most", "perhaps"]:
+        """How to read `eig`: it may be only one of the bounds, or have none."""
+        lower, upper = self.bounds or self.interval
+        if self.eig is None or self.converged or lower == upper:
+            return ""
+        if self.eig <= lower:
+            return "at least"
+        if upper is None:
+            return "perhaps"
+        return "at most" if self.eig >= upper else ""
+
+
+def _within(ends: tuple[float | None, float | None], centre: float, reach: float) -> bool:
+    return all(end is not None and abs(end - centre) <= reach for end in ends)
+
+
+def unsettled(designs: Sequence[Estimate], tolerance: float) -> list[Estimate]:
+    """The feasible designs that are shown to be neither worse than the first nor close to it.
+
+    A lone design has nothing to be compared with, so its own EIG must be known that closely.
+    """
+    feasible, reach = [design for design in designs if design.feasible], TIE * tolerance
+    if len(feasible) == 1:
+        return [lone for lone in feasible if not _within(lone.interval, lone.eig or 0, reach)]
+    return [
+        other
+        for other in feasible[1:]
+        if other.difference is None
+        or (other.tied_with_best and not _within(other.difference.interval, 0, reach))
+    ]
+
+
+def verdict_of(designs: Sequence[Estimate], tolerance: float) -> Verdict:
+    if not designs[0].feasible or unsettled(designs, tolerance):
+        return "undecided"
+    return (
+        "tied" if any(other.feasible and other.tied_with_best for other in designs[1:]) else "clear"
+    )
+
 
 class Stage(Record):
     """`best` is the search's own score of its best design so far: a guide, not an estimate."""
@@ -81,6 +129,7 @@ class SearchRecord(Record):
     on_bounds: list[str]
     binding: list[str]
     tried: list[tuple[float, float]] = []  # cost and EIG, where there is a cost
+    cut_short: SearchLimit | None = None
 
 
 class VariableRecord(Record):
@@ -199,6 +248,12 @@ class RankingRecord(Stored):
     model_runs: int
     search: SearchRecord | None = None
     analysis: Analysis | None = None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict:
+        """Only `clear` and `tied` recommend the first design."""
+        return verdict_of(self.designs, self.tolerance)
 
 
 class Rung(Record):

@@ -133,7 +133,9 @@ def test_a_top_up_keeps_the_first_stage_spread_and_degrees_of_freedom():
     assert count > 16
     assert calm.half_width() == pytest.approx(margin)
     fixed = Summary(POOL, calm.size, replicates_of(np.full(count, 4.0)))
-    assert paired_difference(calm, fixed, MISS_RATE) == pytest.approx((1, 1 - margin, 1 + margin))
+    assert paired_difference(calm, fixed, MISS_RATE, 0.05) == pytest.approx(
+        (1 - margin, 1 + margin)
+    )
 
 
 def test_two_stage_intervals_cover():

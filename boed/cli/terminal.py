@@ -11,6 +11,7 @@ from rich.text import Text
 
 from boed.analysis.inspection import Inspection
 from boed.output import wording
+from boed.output.conclusion import conclusion
 from boed.output.wording import Rows, Unit
 from boed.results import ComparisonRecord, RankingRecord, Stored
 from boed.settings import Progress
@@ -44,19 +45,35 @@ def show_rows(rows: Rows) -> None:
     (console if console.is_terminal else Console(width=200)).print(table)
 
 
+def _show_table(result: Stored, unit: Unit) -> None:
+    show_rows(wording.main_rows(result, unit, _MOST_ROWS, differences=Console().width >= 100))
+
+
+def _show_ranking(result: RankingRecord, unit: Unit) -> None:
+    found, first = conclusion(result, unit), result.designs[0]
+    decided = result.verdict != "undecided"
+    for position, sentence in enumerate([] if decided else found.sentences):
+        say(sentence, "" if position else "bold yellow")
+    _show_table(result, unit)
+    if len(result.designs) > _MOST_ROWS:
+        say(f"{len(result.designs) - _MOST_ROWS:,} more designs are in ranking.csv.")
+    settings = wording.clipped(wording.design_text(first.design, 6), 1000)
+    if decided:
+        say(f"Best: {settings}", "bold")
+        for sentence in found.sentences:
+            say(sentence)
+    elif first.origin == "search":
+        say(f"“{first.name}” is: {settings}")
+    for warning in found.warnings:
+        say(f"Warning: {warning}", "yellow")
+
+
 def show_result(result: Stored, unit: Unit) -> None:
     say(result.title, "bold")
-    show_rows(wording.main_rows(result, unit, _MOST_ROWS, differences=Console().width >= 100))
     if isinstance(result, RankingRecord):
-        if len(result.designs) > _MOST_ROWS:
-            say(f"{len(result.designs) - _MOST_ROWS:,} more designs are in ranking.csv.")
-        if result.designs[0].feasible:
-            best = wording.design_text(result.designs[0].design, 6)
-            say(f"Best: {wording.clipped(best, 1000)}", "bold")
-        for sentence in wording.verdict(result, unit):
-            say(sentence)
-        for caution in wording.cautions(result):
-            say(f"Warning: {caution}", "yellow")
+        _show_ranking(result, unit)
+    else:
+        _show_table(result, unit)
     if isinstance(result, ComparisonRecord):
         reference = result.reference
         say(

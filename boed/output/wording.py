@@ -1,4 +1,4 @@
-"""Numbers rounded to their errors, and results as plain sentences and rows."""
+"""Numbers rounded to their errors, and results as plain rows."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from boed.errors import InputError
 from boed.results import ComparisonRecord, Difference, Estimate, RankingRecord, Stored, StudyRecord
 
 
-def _error_of(low: float | None, high: float | None) -> float | None:
+def error_of(low: float | None, high: float | None) -> float | None:
     """Roughly the standard error behind a 95% interval, to decide how many digits to show."""
     return None if low is None or high is None else (high - low) / 5
 
@@ -43,7 +43,7 @@ class Unit:
     ) -> str:
         """Rounded outwards, so that it never claims more than was measured."""
         low, high = ends
-        error = _error_of(low, high) if error is None else error
+        error = error_of(low, high) if error is None else error
         factor = 10 ** self.places(error) * self.scale
 
         def shown(end: float, outward: Callable[[float], int]) -> str:
@@ -55,8 +55,15 @@ class Unit:
             return f"{shown(low, math.floor)} or more"
         return f"{shown(low, math.floor)} to {shown(high, math.ceil)}"
 
-    def difference(self, difference: Difference) -> str:
-        error = _error_of(*difference.interval)
+    def estimate(self, estimate: Estimate, value: float | None) -> str:
+        """Its EIG or its score, which may be only a bound."""
+        return f"{estimate.qualifier} {self.number(value, estimate.se)}".lstrip()
+
+    def difference(self, difference: Difference, measured: bool = True) -> str:
+        """Unless it was `measured` between two estimates of the EIG itself, only its interval."""
+        error = error_of(*difference.interval)
+        if not measured:
+            return self.interval(difference.interval, error, "+")
         value = self.number(difference.value, error, "+")
         return f"{value} ({self.interval(difference.interval, error, '+')})"
 
@@ -95,10 +102,10 @@ def design_text(design: dict[str, Any], digits: int = 4) -> str:
     return "; ".join(f"{name} = {figure(value, digits)}" for name, value in design.items())
 
 
-def remarks(estimate: Estimate) -> str:
+def remarks(estimate: Estimate, decided: bool) -> str:
     flags = {
         "infeasible": not estimate.feasible,
-        "tied": estimate.tied_with_best and estimate.rank > 1,
+        "tied" if decided else "not shown worse": estimate.tied_with_best and estimate.rank > 1,
         "not converged": not estimate.converged,
     }
     return ", ".join(flag for flag, raised in flags.items() if raised)
@@ -106,18 +113,20 @@ def remarks(estimate: Estimate) -> str:
 
 def ranking_rows(result: RankingRecord, unit: Unit, most: int, differences: bool = True) -> Rows:
     """Columns that would be empty are left out."""
+    first, decided = result.designs[0], result.verdict != "undecided"
 
     def cells(design: Estimate) -> dict[str, str]:
         difference = design.difference if differences else None
+        measured = not (design.qualifier or first.qualifier)
         return {
             "#": str(design.rank),
             "Design": design.name,
-            f"EIG ({unit.name})": unit.number(design.eig, design.se),
+            f"EIG ({unit.name})": unit.estimate(design, design.eig),
             "95% interval": unit.interval(design.interval, design.se),
             "Cost": "" if design.cost is None else figure(design.cost, 6),
-            "Score": unit.number(design.score, design.se) if result.nats_per_cost else "",
-            "Against the first": unit.difference(difference) if difference else "",
-            "Notes": remarks(design),
+            "Score": unit.estimate(design, design.score) if result.nats_per_cost else "",
+            "Against the first": unit.difference(difference, measured) if difference else "",
+            "Notes": remarks(design, decided),
         }
 
     rows = [cells(design) for design in result.designs[:most]]
@@ -182,49 +191,3 @@ def main_rows(result: Stored, unit: Unit, most: int, differences: bool = True) -
 def listed(names: list[str], most: int = 6) -> str:
     names = names if len(names) <= most else [*names[: most - 1], f"{len(names) - most + 1} others"]
     return names[0] if len(names) == 1 else f"{', '.join(names[:-1])} and {names[-1]}"
-
-
-def _lead(result: RankingRecord, rival: Estimate, unit: Unit) -> str:
-    assert rival.difference is not None
-    low, high = (None if end is None else -end for end in rival.difference.interval[::-1])
-    error = rival.se if low is None or high is None else _error_of(low, high)
-    lead = unit.number(-rival.difference.value, error)
-    which = "best" if result.designs[0].origin == "search" else "next best"
-    measure = " in score, which counts the cost" if result.nats_per_cost else ""
-    return (
-        f"It is ahead of your {which} candidate, “{rival.name}”, by {lead} {unit.name}{measure}"
-        f" (paired 95% interval {unit.interval((low, high), error)})."
-    )
-
-
-def verdict(result: RankingRecord, unit: Unit) -> list[str]:
-    """How good the first design is, how much better than the user's own, and what ties with it."""
-    best, *others = result.designs
-    if best.eig is None:
-        return ["The run stopped before any design was estimated."]
-    if not best.feasible:
-        return ["No design is feasible, so none is recommended."]
-    sentences = [
-        f"“{best.name}” is expected to give {unit.number(best.eig, best.se)} {unit.name} of"
-        f" information about {result.goal} (95% interval {unit.interval(best.interval, best.se)})."
-    ]
-    rivals = (d for d in others if d.origin == "candidate" and d.feasible and d.difference)
-    if rival := next(rivals, None):
-        sentences.append(_lead(result, rival, unit))
-    if tied := [f"“{d.name}”" for d in others if d.tied_with_best]:
-        sentences.append(
-            f"It is tied with {listed(tied)}: the estimates do not show"
-            f" {'that design' if len(tied) == 1 else 'them'} to be worse, so let convenience"
-            " decide."
-        )
-    elif any(d.feasible for d in others):
-        sentences.append("Every other feasible design in the ranking is shown to be worse.")
-    return sentences
-
-
-def cautions(result: RankingRecord, most: int = 8) -> list[str]:
-    warnings = [f"{d.name}: {warning}." for d in result.designs for warning in d.warnings]
-    if len(warnings) > most:
-        warnings[most:] = [f"{len(warnings) - most} more warnings are in ranking.csv."]
-    stopped = "This run was stopped early, so its ranking is partial. Run it again with --resume."
-    return [stopped, *warnings] if result.partial else warnings

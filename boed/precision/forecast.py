@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from boed.estimators.base import Estimator, Size
 from boed.evidence.experiment import Experiment
-from boed.precision.interval import MISS_RATE, Summary, standard_error, t_quantile
+from boed.precision.interval import ENOUGH_OUTER, MISS_RATE, Summary, standard_error, t_quantile
 
 _AIM = 0.88  # of the tolerance, so that a plan seldom has to be made twice
 _MOST_OUTER_ELEMENTS = 2**21
@@ -92,7 +92,7 @@ def forecast(
     t = t_quantile(count, MISS_RATE / multiplicity)
     base = seen.size.n_outer * seen.size.rounds * len(seen.replicates) / count
     least = estimator.first(experiment).n_outer
-    if seen.dominated(tolerance) or seen.outer_size < 400:
+    if seen.dominated(tolerance) or seen.outer_size < ENOUGH_OUTER:
         least = max(least, int(base * max(4 * seen.dominated(tolerance), 500 / seen.outer_size)))
     options, n_inner = [], seen.size.n_inner
     # From a small pilot, Sobol points gain faster than the square-root law says.

@@ -21,6 +21,7 @@ from boed.estimators.replicate import Replicate
 # Means of scrambled Sobol points are skewed, so a 95% interval takes the t margin for 97.5%.
 MISS_RATE = 0.025
 _UNSEEN = 4.0  # nats that one draw of a kind never yet seen could carry
+ENOUGH_OUTER = 400  # effective draws, below which their spread is not trusted
 
 
 def t_quantile(count: int, miss_rate: float) -> float:
@@ -50,6 +51,11 @@ class Summary:
     @property
     def first_stage(self) -> int:
         return len(self.replicates) - self.added
+
+    @property
+    def method(self) -> tuple[str, int]:
+        """What sets the bias."""
+        return self.estimator.name, self.size.n_inner
 
     def _error(self, values: Array) -> float:
         return max(two_stage_error(values, self.first_stage), self.floor)
@@ -138,7 +144,7 @@ class Summary:
         far_end = special.stdtr(count - 1, -t_quantile(count, 2 * miss_rate) - self._clearance)
         return t_quantile(count, max(2 * (miss_rate - far_end), miss_rate))
 
-    def interval(self, multiplicity: int = 1) -> tuple[float, float]:
+    def interval(self, multiplicity: float = 1) -> tuple[float, float]:
         """With `multiplicity`, one of that many intervals that all hold at once."""
         t = self.margin(MISS_RATE / multiplicity)
         low, high = min(self.lower, self.upper), max(self.lower, self.upper)
@@ -148,16 +154,16 @@ class Summary:
         low, high = self.interval(multiplicity)
         return (high - low) / 2
 
+    def centred(self, tolerance: float) -> bool:
+        """Whether the bounds are near enough for their middle to stand for the EIG."""
+        return self.gap < 1 and self.gap <= max(4 * tolerance, 0.1 * self.lower)
+
     def eig(self, tolerance: float) -> float:
-        """The middle of the bounds; but an upper one can be wild, so stay near the lower."""
+        """The middle of the bounds; but an upper one can be wild, so when far apart the lower."""
         if self.values is not None and math.isfinite(value := float(self.values.mean())):
             return max(value, 0.0)
         lower = max(self.lower, 0.0)
-        return (
-            max(lower + min((self.upper - lower) / 2, max(2 * tolerance, 0.05 * lower)), 0.0)
-            if self.gap < 1
-            else lower
-        )
+        return max((lower + self.upper) / 2, 0.0) if self.centred(tolerance) else lower
 
     def dominated(self, tolerance: float) -> bool:
         """Whether a few draws decide the estimate."""
@@ -168,22 +174,39 @@ class Summary:
         return float(self.field("outer_size").sum())
 
 
+def _least_error(first: Summary, second: Summary, tolerance: float) -> float:
+    """Of a difference. Pairing cannot be relied on to cancel what a few draws decide."""
+    shaky = [
+        max(run.floor, _UNSEEN / run.outer_size)
+        for run in (first, second)
+        if run.dominated(tolerance) or run.outer_size < ENOUGH_OUTER
+    ]
+    return max(min(first.floor, second.floor) / 4, 1e-10, *shaky)
+
+
 def paired_difference(
-    first: Summary, second: Summary, miss_rate: float
-) -> tuple[float, float, float]:
-    """The first EIG less the second, and an interval. Its ends cross, so bias cannot part them."""
+    first: Summary, second: Summary, miss_rate: float, tolerance: float
+) -> tuple[float, float]:
+    """An interval for the first EIG less the second. Its ends cross, so bias cannot part them."""
     count = min(len(first.replicates), len(second.replicates))
     first_stage = min(first.first_stage, second.first_stage)
-    t = t_quantile(first_stage, miss_rate)
-    ends = []
-    for sign, left, right in ((-1, first.lowers, second.uppers), (1, first.uppers, second.lowers)):
-        differences = left[:count] - right[:count]
-        if np.isfinite(differences).all():
-            error = max(
-                two_stage_error(differences, first_stage), min(first.floor, second.floor) / 4, 1e-10
-            )
-            ends.append(float(differences.mean() + sign * t * error))
-        else:  # no EIG is below zero, so one side's own interval may still give an end
-            ends.append(first.interval()[sign > 0] - second.interval()[sign < 0])
-    low, high = sorted(ends)
-    return min(max(first.eig(0.02) - second.eig(0.02), low), high), low, high
+    t, least_error = t_quantile(first_stage, miss_rate), _least_error(first, second, tolerance)
+
+    def least_lead(ahead: Summary, behind: Summary) -> float:
+        differences = ahead.lowers[:count] - behind.uppers[:count]
+        failed = ahead.lower < 0 and not ahead.centred(tolerance)
+        if failed or not np.isfinite(differences).all():  # no EIG is below zero
+            multiplicity = MISS_RATE / miss_rate
+            return ahead.interval(multiplicity)[0] - behind.interval(multiplicity)[1]
+        error = max(two_stage_error(differences, first_stage), least_error)
+        return float(differences.mean() - t * error)
+
+    low, high = sorted((least_lead(first, second), -least_lead(second, first)))
+    return low, high
+
+
+def alike(first: Summary, second: Summary, tolerance: float) -> bool:
+    """Whether two estimates can be subtracted: both of the EIG, or of the same bound on it."""
+    if first.sides == second.sides == "both":
+        return first.centred(tolerance) and second.centred(tolerance)
+    return first.sides == second.sides and first.method == second.method

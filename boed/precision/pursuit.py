@@ -10,23 +10,17 @@ import math
 
 from boed.errors import InputError
 from boed.estimators import AUTO, AUTO_CHOICES, FALLBACK, GROUPED, named
-from boed.estimators.base import Estimator
+from boed.estimators.base import Estimator, Size
 from boed.estimators.grouped import supersedes_others
 from boed.estimators.replicate import Replicate
 from boed.evidence.experiment import Experiment
 from boed.precision.forecast import Allowance, Forecast, final_replicates, forecast, merit
-from boed.precision.interval import Summary
-from boed.precision.requests import (
-    CHEAP,
-    Request,
-    Stream,
-    first_pilot,
-    last_resort,
-    next_pilot,
-    top_up,
-)
+from boed.precision.interval import ENOUGH_OUTER, Summary
+from boed.precision.requests import CHEAP, LAST, Request, Stream, first_pilot, next_pilot, top_up
 
 _HOPELESS = 1.0  # nats between the bounds
+_CLOSABLE = 2.0  # nats between the bounds, beyond which a forecast is not believed
+_PILOT_SHARE = 1 / 40  # of a whole estimate's work, that a first pilot takes
 _OUTCLASSED = 20.0  # nats between the bounds, and times another estimator's gap
 _AMPLE = 0.6  # of the tolerance
 _OPENING = "early", 0  # sorts before every final stream
@@ -45,7 +39,7 @@ def contenders(experiment: Experiment, name: str) -> list[Estimator]:
 
 
 def _meets(run: Summary, tolerance: float, multiplicity: int) -> bool:
-    if run.dominated(tolerance) or run.outer_size < 400:
+    if run.dominated(tolerance) or run.outer_size < ENOUGH_OUTER:
         return False
     if run.sides != "both":  # only its noise can be narrowed
         return 2.5 * multiplicity**0.1 * run.se <= tolerance
@@ -62,6 +56,8 @@ class Pursuit:
         self.piloted: dict[str, float] = {}
         self.by_stream: dict[Stream, Summary] = {}  # every final run
         self.final: Summary | None = None
+        self.by_method: dict[tuple[str, int], Summary] = {}  # the latest run of each
+        self.fitted: list[Replicate] | None = None  # the last resort's, once it has been tried
         self.reason = "asked for"
         self.work, self.model_runs, self.pilots, self.finals = 0.0, 0, 0, 0
         self.stopped = False
@@ -73,6 +69,23 @@ class Pursuit:
         return self.final or min(
             self.seen.values(), key=lambda s: (s.half_width(), -s.lower), default=None
         )
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether the last resort might say more than the estimators so far."""
+        rescuable, standing = self.automatic and self.experiment.has_density, self.summary
+        return rescuable and standing is not None and standing.gap >= _HOPELESS
+
+    @property
+    def explanation(self) -> str:
+        """Why the answer is this estimator's. A plan that came to nothing explains nothing."""
+        if not self.automatic or (self.fitted and self.final and self.final.estimator is FALLBACK):
+            return self.reason
+        if not self.experiment.has_density:
+            return "it alone needs nothing but simulation"
+        if self.final is None or self.hopeless:
+            return f"of the runs that finished ({', '.join(self.seen)}), its was the narrowest"
+        return self.reason
 
     def met(self, tolerance: float, multiplicity: int) -> bool:
         return self.final is not None and _meets(self.final, tolerance, multiplicity)
@@ -95,11 +108,7 @@ class Pursuit:
         if self.stopped or self.met(tolerance, multiplicity):
             return None
         # A share is kept back, for overruns and for the last resort.
-        planned = self._planned(tolerance, multiplicity, allowance.scaled(0.9))
-        standing, rescuable = self.summary, self.automatic and self.experiment.has_density
-        if planned is None and rescuable and standing and standing.gap >= _HOPELESS:
-            return last_resort(self.experiment, len(standing.replicates), allowance)
-        return planned
+        return self._planned(tolerance, multiplicity, allowance.scaled(0.9))
 
     def _planned(self, tolerance: float, multiplicity: int, allowance: Allowance) -> Request | None:
         experiment, final = self.experiment, self.final
@@ -161,6 +170,22 @@ class Pursuit:
             (option.needs.work for option in options if option and option.reaches), default=math.inf
         )
 
+    def needs_to_converge(self, tolerance: float, multiplicity: int) -> Allowance | None:
+        """What would plausibly be enough; None if there is no sign that any amount would."""
+        experiment, unlimited = self.experiment, Allowance(math.inf)
+        options = (
+            forecast(experiment, seen, tolerance, multiplicity, unlimited)
+            for seen in self.seen.values()
+            if seen.gap < _CLOSABLE
+        )
+        found = [option.needs for option in options if option and option.reaches]
+        untried = (estimator for estimator in self.untried if not estimator.obstacle(experiment))
+        if not found and not self.given_up and (waiting := next(untried, None)):
+            size, count = waiting.first(experiment), self.replicates // 2
+            pilot = Allowance(waiting.cost(experiment, size, count), waiting.runs(experiment, size))
+            return pilot.scaled(count / _PILOT_SHARE)
+        return min(found, key=lambda needs: needs.work, default=None)
+
     def _with_sunk_work(self, option: Forecast) -> Forecast:
         work = option.needs.work + 2 * self.piloted.get(option.estimator.name, 0)
         return dataclasses.replace(option, needs=Allowance(work))
@@ -182,24 +207,26 @@ class Pursuit:
                     f"{other.estimator.name} would not do better (its pilot's bounds were {apart}"
                     " apart)"
                 )
-        if not self.experiment.has_density:
-            return "the likelihood has no log_prob, so only a lower bound can be had"
-        return "; ".join(remarks) or f"the pilot showed that {name} is enough"
+        return "; ".join(remarks) or f"{name} was forecast to be the cheapest"
 
-    def record(self, request: Request, replicates: list[Replicate]) -> None:
-        """Take in a run, of which some replicates may have been cut short."""
+    def record(self, request: Request, replicates: list[Replicate], late: bool = False) -> None:
+        """Take in a run, of which some replicates may be missing; `late` if the clock ran out."""
         name = request.estimator.name
         work = sum(replicate.work for replicate in replicates)
         complete = len(replicates) == request.replicates
         if not complete and request.most_work < math.inf:
             work, replicates = request.most_work, []
-            self.given_up.add(name)
+            self.given_up |= set() if late else {name}
         else:
-            self.stopped |= not complete or request.stream[0] == "last"
+            self.stopped |= not complete and request.stream != LAST
         self.work += work
         self.model_runs += sum(replicate.model_runs for replicate in replicates)
+        if request.stream == LAST:
+            self.fitted = replicates
+            return
         self.piloted[name] = self.piloted.get(name, 0) + work
-        self.untried = [other for other in self.untried if other is not request.estimator]
+        if complete or not late:
+            self.untried = [other for other in self.untried if other is not request.estimator]
         self.finals += request.final
         self.pilots += not request.final
         added = len(replicates) if request.start else 0
@@ -209,20 +236,24 @@ class Pursuit:
             return
         summary = Summary(request.estimator, request.size, tuple(replicates), added)
         standing = self.summary
-        if request.stream[0] == "last":
-            if standing and complete and summary.interval()[0] > standing.interval()[0]:
-                self._join(summary, standing)
-        elif complete or standing is None or summary.half_width() < standing.half_width():
-            self.seen[name] = summary
+        if complete or standing is None or summary.half_width() < standing.half_width():
+            self.seen[name] = self.by_method[summary.method] = summary
             # A later run replaces an earlier one, unless it is far worse: the gap had not closed.
             worse = self.final is not None and summary.half_width() > 2 * self.final.half_width()
             if request.final and len(replicates) >= self.replicates // 2 and not worse:
                 self.final, self.stream = summary, request.stream
                 self.by_stream[request.stream] = summary
 
-    def _join(self, fitted: Summary, standing: Summary) -> None:
-        """The last resort's lower bound, with the better of the two upper ones."""
-        above = min(standing, fitted, key=lambda each: each.interval()[1])
+    def join_last_resort(self, size: Size) -> None:
+        """Take its lower bound, if that is no worse, with the better of the two upper ones."""
+        assert self.fitted and self.summary
+        count = min(len(self.fitted), len(self.summary.replicates))
+        fitted = Summary(FALLBACK, size, tuple(self.fitted[:count]))
+        own = Summary(self.summary.estimator, self.summary.size, self.summary.replicates[:count])
+        above = min(own, fitted, key=lambda each: each.interval()[1])
+        gain = fitted.interval()[0] - self.summary.interval()[0]
+        if gain < 0 or (gain == 0 and above is own):
+            return
         pairs = zip(fitted.replicates, above.uppers, strict=True)
         joined = (dataclasses.replace(each, upper=upper, value=None) for each, upper in pairs)
         self.final = dataclasses.replace(fitted, replicates=tuple(joined))

@@ -22,6 +22,7 @@ _WORTH_A_TRY = 1.5e9  # work below which a plan is simply run
 _NOISY_GAP = 0.02  # a pilot's gap below this is mostly noise
 
 Stream = tuple[str, int]
+LAST: Stream = "last", 0
 
 
 @dataclass(frozen=True)
@@ -113,12 +114,12 @@ def top_up(
     return Request(final.estimator, final.size, count, stream, count * each.work, start=usual)
 
 
-def last_resort(experiment: Experiment, count: int, allowance: Allowance) -> Request | None:
+def last_resort(experiment: Experiment, allowance: Allowance) -> Request | None:
     """Where the bounds stay far apart, a fitted posterior may still give a useful lower one."""
-    runs = min(allowance.model_runs, allowance.work / 2 / experiment.cost_per_run) / count
-    for size in (Size(n_inner // 2, n_inner) for n_inner in (4096, 2048, 512, 128)):
-        if FALLBACK.runs(experiment, size) <= runs:
-            return Request(
-                FALLBACK, size, count, ("last", 0), count * FALLBACK.cost(experiment, size)
-            )
+    count = final_replicates(experiment) // 2
+    for n_inner in (4096, 2048, 512, 128):
+        size = Size(n_inner // 2, n_inner)
+        work = count * FALLBACK.cost(experiment, size)
+        if allowance.covers(Allowance(2 * work, count * FALLBACK.runs(experiment, size))):
+            return Request(FALLBACK, size, count, LAST, work)
     return None

@@ -6,18 +6,17 @@ from boed.errors import InputError
 from boed.estimators.replicate import Job, Replicate
 from boed.evidence.setup import SLOW_RUN, Setup
 from boed.execution.runner import Runner
-from boed.model.ode import SOLUTION
-from boed.precision.forecast import Allowance
+from boed.precision.diagnostics import SIDES
 from boed.precision.interval import MISS_RATE
 from boed.precision.pursuit import Pursuit
-from boed.precision.requests import Request
+from boed.precision.requests import Request, last_resort
+from boed.ranking.budget import Budget
+from boed.ranking.remedies import remedy
 from boed.ranking.standing import Standing
 from boed.results import Estimate
 from boed.sampling import Seed
 
-_WORK = 200e9  # about a minute and a half on two cores
-_ODE_ALLOWANCE = 2.55  # times that
-_SLOW_RUNS = 17_000
+_FEWEST_FITTED = 3  # replicates of the last resort that make an interval worth having
 _TIE_WORK = 5e9  # spent, at most, on telling the leaders apart
 
 
@@ -37,48 +36,37 @@ class Ranker:
         tolerance: float | None = None,
     ) -> None:
         """`effort` scales the budget; `share` is of what is left of the user's caps."""
-        self.share, self.asked = share, tolerance or runner.settings.tolerance
+        self.asked = tolerance or runner.settings.tolerance
         self.setup, self.runner, self.seed, self.settings = setup, runner, seed, runner.settings
         self.standings = standings
-        self.budget = effort * self._budget()
-        self.spent = 0.0
-
-    def _budget(self) -> float:
-        settings, setup, count = self.settings, self.setup, len(self.standings)
-        if setup.slow:
-            runs = settings.max_model_runs or _SLOW_RUNS * math.sqrt(count) * settings.effort
-            return runs * SLOW_RUN * 1.01
-        scale = settings.effort * max((settings.max_seconds or 0) / 60, 1)
-        scale *= _ODE_ALLOWANCE if SOLUTION in setup.problem.model.nodes else 1
-        return scale * max(_WORK * count**0.25, 1e9 * count) / setup.excess
+        self.budget = Budget(setup, runner, len(standings), effort, share)
+        self.last_resort: Request | None = None
 
     @property
     def tolerance(self) -> float:
         summaries = [summary for standing in self.standings if (summary := standing.summary)]
         return self.asked or default_tolerance(max((s.eig(0.005) for s in summaries), default=1))
 
-    def run(self, break_ties: bool = True) -> list[Estimate]:
+    def run(self, break_ties: bool = True, stopped: bool = False) -> list[Estimate]:
+        """`stopped` says that Ctrl-C has already cut this run's time short."""
         try:
             self._pursue()
-            limit = self.spent + _TIE_WORK * self.settings.effort
-            while break_ties and not self.setup.slow and self._tighten_ties(limit - self.spent):
+            limit = self.budget.spent + _TIE_WORK * self.settings.effort
+            while (
+                break_ties and not self.setup.slow and self._tighten_ties(limit - self.budget.spent)
+            ):
                 self._pursue()
         except KeyboardInterrupt:
             self.runner.interrupted = True
         if not any(standing.summary for standing in self.standings) and not self.runner.interrupted:
-            failure = self.standings[0].failure
-            if any(standing.pursuit for standing in self.standings):
-                failure = (
-                    "the budget is too small for even a first estimate; raise --max-model-runs or"
-                    " --max-seconds"
-                )
-            raise InputError(failure)
-        return self._estimates()
-
-    def _allowance(self, sharers: int) -> Allowance:
-        work = min(self.budget - self.spent, self.share * self.runner.work_left_on_clock)
-        runs = (self.settings.max_model_runs or math.inf) - self.runner.model_runs
-        return Allowance(max(work, 0), max(self.share * runs, 0)).scaled(1 / max(sharers, 1))
+            if not any(standing.pursuit for standing in self.standings):
+                raise InputError(self.standings[0].failure)
+            if not stopped:
+                cap = "--max-seconds" if self.runner.seconds_left <= 0 else "--max-model-runs"
+                raise InputError(f"the budget is too small for even a first estimate; raise {cap}")
+        self._join_last_resorts()
+        self._level_one_sided()
+        return self._estimates(stopped or self.runner.interrupted)
 
     def _requests(self) -> list[tuple[Pursuit, Request]]:
         tolerance = self.tolerance
@@ -87,20 +75,52 @@ class Ranker:
             for s in self.standings
             if s.pursuit and not s.pursuit.met(tolerance * s.tightening, s.multiplicity)
         ]
-        allowance = self._allowance(len(open_))
+        allowance = self.budget.allowance(len(open_))
         requests = [
             (p, request) for p, aim, count in open_ if (request := p.request(aim, count, allowance))
         ]
         # The tolerance follows the best EIG, so final runs wait until every pilot is in.
         return [pair for pair in requests if not pair[1].final] or requests
 
+    def _hopeless(self) -> list[Pursuit]:
+        return [s.pursuit for s in self.standings if s.pursuit and s.pursuit.hopeless]
+
+    def _last_resorts(self) -> list[tuple[Pursuit, Request]]:
+        """One request for all designs that need it, so that their bounds can be compared."""
+        waiting = [pursuit for pursuit in self._hopeless() if pursuit.fitted is None]
+        if waiting and not self.last_resort:
+            dearest = max((p.experiment for p in waiting), key=lambda each: each.cost_per_run)
+            self.last_resort = last_resort(dearest, self.budget.allowance(len(waiting)))
+        return [(pursuit, self.last_resort) for pursuit in waiting if self.last_resort]
+
+    def _join_last_resorts(self) -> None:
+        """For all or for none: beside a failure, a fitted bound would look like a lead."""
+        hopeless = self._hopeless()
+        if self.last_resort and all(len(p.fitted or []) >= _FEWEST_FITTED for p in hopeless):
+            for pursuit in hopeless:
+                pursuit.join_last_resort(self.last_resort.size)
+
+    def _level_one_sided(self) -> None:
+        """A lone bound tightens with the inner size, so take the largest that all designs had."""
+        tolerance = self.tolerance
+        shortfalls = (standing.shortfall(tolerance) for standing in self.standings)
+        if not any(shortfall and shortfall.name == SIDES for shortfall in shortfalls):
+            return
+        pursuits = [s.pursuit for s in self.standings if s.pursuit and s.summary]
+        if common := set.intersection(*({*pursuit.by_method} for pursuit in pursuits)):
+            for pursuit in pursuits:
+                pursuit.final = pursuit.by_method[max(common)]
+
     def _pursue(self) -> None:
         while not self.runner.interrupted:
             if not (requests := self._requests()) and len(self._widen_tied()) > 1:
                 requests = self._requests()  # ties widen their intervals
+            # Before final runs can use up the clock; but a slow model's runs are too dear to risk.
+            if not requests or (requests[0][1].final and not self.setup.slow):
+                requests = self._last_resorts() or requests
             if not requests:
                 return
-            if self.spent and self.runner.seconds_left <= 0:
+            if self.budget.spent and self.runner.seconds_left <= 0:
                 return
             self._carry_out(requests)
             if all(request.final for _, request in requests):
@@ -108,9 +128,9 @@ class Ranker:
 
     def _carry_out(self, requests: list[tuple[Pursuit, Request]]) -> None:
         runner, work = self.runner, sum(request.work for _, request in requests)
-        final, allowed = requests[0][1].final, self._allowance(len(requests)).model_runs
-        if self.setup.slow and not self.spent:
-            runs = min(self.budget / SLOW_RUN, allowed * len(requests))
+        final, allowed = requests[0][1].final, self.budget.allowance(len(requests)).model_runs
+        if self.setup.slow and not self.budget.spent:
+            runs = min(self.budget.work / SLOW_RUN, allowed * len(requests))
             runner.tell_slow("The ranking", runs, self.setup)
         queue: list[tuple[int, Job]] = []
         for position, (pursuit, request) in enumerate(requests):
@@ -122,26 +142,19 @@ class Ranker:
         # Designs take turns, so that all have some replicates if the run is stopped.
         queue.sort(key=lambda entry: entry[1].seed.copies.start)
         # The first pilot may overrun the clock a little: without it there is nothing to report.
-        stage, grace = "Estimating" if final else "Planning", 0 if self.spent else 5
+        stage, grace = "Estimating" if final else "Planning", 0 if self.budget.spent else 5
         results = runner.replicates([job for _, job in queue], work, stage, grace)
         finished: list[list[Replicate]] = [[] for _ in requests]
         for (position, _), made in zip(queue, results, strict=True):
             finished[position] += made
         for (pursuit, request), replicates in zip(requests, finished, strict=True):
             before = pursuit.work
-            pursuit.record(request, replicates)
-            self.spent += pursuit.work - before
+            pursuit.record(request, replicates, late=runner.seconds_left <= 0)
+            self.budget.spent += pursuit.work - before
 
     def _ordered(self) -> list[Standing]:
         tolerance = self.tolerance
-
-        def order(standing: Standing) -> tuple[bool, float]:
-            summary = standing.summary
-            return bool(standing.breaks), (
-                standing.penalty - summary.eig(tolerance) if summary else math.inf
-            )
-
-        return sorted(self.standings, key=order)
+        return sorted(self.standings, key=lambda each: (bool(each.breaks), -each.score(tolerance)))
 
     @property
     def _miss_rate(self) -> float:
@@ -157,14 +170,16 @@ class Ranker:
         others = [
             other for other in others if other.summary and bool(other.breaks) == bool(best.breaks)
         ]
-        miss_rate = self._miss_rate
-        return [best, *(other for other in others if best.lead(other, miss_rate)[1] <= 0)]
+        terms = self._miss_rate, self.tolerance
+        return [best, *(other for other in others if best.lead(other, *terms)[0] <= 0)]
 
     def _tighten_ties(self, spare: float) -> bool:
         """Ask more of the leaders, if that could change their order and is cheap."""
         best, *others = self._tied()
         tolerance = self.tolerance
-        others = [o for o in others if tolerance / 10 < best.lead(o, MISS_RATE)[2] < math.inf]
+        others = [
+            o for o in others if tolerance / 10 < best.lead(o, MISS_RATE, tolerance)[1] < math.inf
+        ]
         if not others or self.runner.seconds_left <= 0:
             return False
         leaders = [
@@ -180,7 +195,7 @@ class Ranker:
             not leaders
             or aim < tolerance / 50
             or turn >= 5
-            or work > min(spare, self._allowance(1).work)
+            or work > min(spare, self.budget.allowance(1).work)
         ):
             return False
         if aim / tolerance >= best.tightening:
@@ -196,10 +211,24 @@ class Ranker:
             standing.multiplicity = len(tied) if standing in tied else 1
         return tied
 
-    def _estimates(self) -> list[Estimate]:
+    def _remedies(self, stopped: bool) -> dict[Standing, str]:
+        tolerance, causes = self.tolerance, dict[str, list[Standing]]()
+        for standing in self.standings:
+            shortfall = standing.shortfall(tolerance)
+            if shortfall and (not stopped or shortfall.name == SIDES):
+                causes.setdefault(shortfall.name, []).append(standing)
+        sharers, found = sum(map(len, causes.values())), dict[Standing, str]()
+        for cause, standings in causes.items():
+            found |= dict.fromkeys(
+                standings, remedy(cause, standings, sharers, self.budget, tolerance)
+            )
+        return found
+
+    def _estimates(self, stopped: bool) -> list[Estimate]:
         ordered, tied = self._ordered(), self._widen_tied()
-        shared = self.tolerance, self._miss_rate, self.runner.interrupted
+        tied |= {each for each in ordered if each.summary is None and not each.breaks}
+        terms, remedies = (self.tolerance, self._miss_rate), self._remedies(stopped)
         return [
-            standing.estimate(rank, ordered[0], standing in tied, *shared)
+            standing.estimate(rank, ordered[0], standing in tied, *terms, remedies.get(standing))
             for rank, standing in enumerate(ordered, 1)
         ]

@@ -1,5 +1,6 @@
 """One design's place in a ranking, and its entry in the result."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,10 +10,10 @@ from boed.evidence.experiment import Experiment
 from boed.evidence.rounding import check_rounding
 from boed.evidence.setup import Setup
 from boed.model.variables import Design
-from boed.precision.diagnostics import MORE_WORK, diagnose, finite
-from boed.precision.interval import Summary, paired_difference
+from boed.precision.diagnostics import Check, diagnose, finite
+from boed.precision.interval import Summary, alike, paired_difference
 from boed.precision.pursuit import Pursuit
-from boed.results import Difference, Estimate, Plan
+from boed.results import STOPPED, Diagnostic, Difference, Estimate, Plan
 from boed.sampling import Seed
 
 
@@ -55,18 +56,43 @@ class Standing:
     def summary(self) -> Summary | None:
         return self.pursuit.summary if self.pursuit else None
 
-    def lead(self, other: "Standing", miss_rate: float) -> tuple[float, float, float]:
-        """This design's score less another's, and an interval, from their latest shared draws."""
+    def lead(self, other: "Standing", miss_rate: float, tolerance: float) -> tuple[float, float]:
+        """An interval for this design's score less another's, from their latest shared draws."""
         assert self.pursuit and other.pursuit and self.summary and other.summary
         shared = max(self.pursuit.by_stream.keys() & other.pursuit.by_stream.keys(), default=None)
         pairs = [(self.summary, other.summary)]
         pairs += (
             [(self.pursuit.by_stream[shared], other.pursuit.by_stream[shared])] if shared else []
         )
-        leads = (paired_difference(*pair, miss_rate) for pair in pairs)
-        value, low, high = min(leads, key=lambda lead: lead[2] - lead[1])
+        leads = (paired_difference(*pair, miss_rate, tolerance) for pair in pairs)
+        low, high = min(leads, key=lambda lead: lead[1] - lead[0])
         shift = other.penalty - self.penalty
-        return value + shift, low + shift, high + shift
+        return low + shift, high + shift
+
+    def score(self, tolerance: float) -> float:
+        return self.summary.eig(tolerance) - self.penalty if self.summary else -math.inf
+
+    def _difference(
+        self, best: "Standing", miss_rate: float, tolerance: float
+    ) -> Difference | None:
+        if self is best or self.summary is None or best.summary is None:
+            return None
+        low, high = self.lead(best, miss_rate, tolerance)
+        # A loose bound less a tight one measures their looseness, not the designs.
+        comparable = alike(self.summary, best.summary, tolerance)
+        value = self.score(tolerance) - best.score(tolerance) if comparable else 0.0
+        return Difference(value=min(max(value, low), high), interval=(finite(low), finite(high)))
+
+    def checks(self, tolerance: float) -> list[Check]:
+        if (pursuit := self.pursuit) is None:
+            return []
+        if (summary := self.summary) is None:
+            return [Check("replicates", 0, False, "the work ended before a first estimate")]
+        planned, has_density = summary is pursuit.final, pursuit.experiment.has_density
+        return diagnose(summary, tolerance, self.multiplicity, planned, has_density)
+
+    def shortfall(self, tolerance: float) -> Check | None:
+        return next((check for check in self.checks(tolerance) if not check.passed), None)
 
     def estimate(
         self,
@@ -75,10 +101,13 @@ class Standing:
         tied: bool,
         tolerance: float,
         miss_rate: float,
-        stopped: bool,
+        remedy: str | None,
     ) -> Estimate:
+        """`remedy` is for its shortfall, if it has one; None where Ctrl-C was the cause."""
         entry, summary, pursuit = self.entry, self.summary, self.pursuit
         warnings = [f"infeasible, as it breaks: {'; '.join(self.breaks)}"] if self.breaks else []
+        if shortfall := self.shortfall(tolerance):
+            warnings.append(STOPPED if remedy is None else f"{shortfall.failure}; {remedy}")
         blank = Estimate(
             rank=rank,
             name=entry.name,
@@ -91,53 +120,41 @@ class Standing:
             feasible=not self.breaks,
             tied_with_best=tied,
             converged=False,
-            warnings=[*warnings, self.failure],
+            warnings=warnings if pursuit else [*warnings, self.failure],
             cost=self.cost,
             breaks=self.breaks,
         )
         if summary is None or pursuit is None:
             return blank
-        found = diagnose(summary, tolerance, pursuit.automatic)
-        failures = [
-            f"{failure}; {diagnostic.remedy}"
-            for diagnostic, failure in found
-            if not diagnostic.passed
+        diagnostics = [
+            Diagnostic(
+                name=name, value=finite(value), passed=passed, remedy="" if passed else remedy or ""
+            )
+            for name, value, passed, _ in self.checks(tolerance)
         ]
-        half_width, eig = summary.half_width(self.multiplicity), summary.eig(tolerance)
-        if not failures and (half_width > tolerance or summary is not pursuit.final):
-            cause = "the run was stopped" if stopped else "the budget ran out"
-            failures = [
-                f"{cause} at a half-width of {half_width:.2g} nats, with a tolerance of"
-                f" {tolerance:.2g}; {MORE_WORK}"
-            ]
         low, high = summary.interval(self.multiplicity)
-        difference = None
-        if self is not best and best.summary:
-            value, least, most = self.lead(best, miss_rate)
-            difference = Difference(value=value, interval=(finite(least), finite(most)))
         size = summary.size
         plan = Plan(
             estimator=summary.estimator.name,
-            reason=pursuit.reason,
+            reason=pursuit.explanation,
             n_outer=size.n_outer * size.rounds,
             n_inner=size.n_inner,
             replicates=len(summary.replicates),
         )
         return blank.model_copy(
             update={
-                "eig": eig,
+                "eig": summary.eig(tolerance),
                 "se": finite(summary.se),
                 "interval": (float(low), finite(high)),
-                "score": eig - self.penalty,
-                "converged": not failures,
-                "warnings": warnings + failures,
+                "score": self.score(tolerance),
+                "converged": shortfall is None,
                 "bounds": (
                     max(min(summary.lower, summary.upper), 0.0),
                     finite(max(summary.lower, summary.upper, 0.0)),
                 ),
-                "difference": difference,
+                "difference": self._difference(best, miss_rate, tolerance),
                 "plan": plan,
-                "diagnostics": [diagnostic for diagnostic, _ in found],
+                "diagnostics": diagnostics,
                 "model_runs": pursuit.model_runs,
             }
         )

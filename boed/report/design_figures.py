@@ -1,4 +1,4 @@
-"""Figures of the recommended design: what it is, and what it will teach."""
+"""Figures of the first design: what it is, and what it will teach."""
 
 from functools import partial
 
@@ -73,7 +73,7 @@ def _bands(simulated: Simulated, variable: VariableRecord | None) -> Figure:
 def _map(points: Array, variable: VariableRecord, other: Array | None) -> Figure:
     drawn, (axes,) = canvas(4.0)
     if other is not None and other.ndim == 2 and other.shape[1] == 2:
-        label = "your best other candidate"
+        label = "your next candidate"
         axes.plot(*other.T, "s", mfc="none", mec=RED, ms=6, clip_on=False, label=label)
     axes.plot(*points.T, "o", color=BLUE, ms=5, clip_on=False, label="the design")
     ends = variable.low, variable.high
@@ -142,7 +142,7 @@ def _value_drawings(result: RankingRecord, analysis: Analysis) -> dict[str, Draw
             continue
         if values.ndim == 2 and values.shape[1] == 2:
             paint = partial(_map, values, variable, np.array(rival.design[name]) if rival else None)
-            found[f"design-{number}"] = Drawing("design", f"Where to place {name}.", paint)
+            found[f"design-{number}"] = Drawing("design", f"The positions in {name}.", paint)
         elif values.size > 1 and name not in marked:
             paint = partial(_elements, values, variable)
             found[f"design-{number}"] = Drawing("design", f"The values of {name}.", paint)
@@ -165,5 +165,7 @@ def design_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
             " experiment finds out."
         )
         found["learning"] = Drawing("learning", caption, partial(_learning, analysis.learned[:8]))
+    if result.verdict == "undecided":
+        return found
     measure = "Score" if result.nats_per_cost else "EIG"
     return found | slack_drawings(analysis, variables, Scores(best.score, unit, measure))

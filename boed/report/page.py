@@ -5,6 +5,7 @@ from functools import cache
 
 import jinja2
 
+from boed.output.conclusion import conclusion
 from boed.output.wording import Unit, main_rows
 from boed.report.design_figures import design_drawings
 from boed.report.method_figures import comparison_drawings, study_drawings
@@ -55,4 +56,6 @@ def report_files(result: Stored, unit: Unit) -> dict[str, bytes]:
 
 
 def notebook_table(result: Stored) -> str:
-    return _templates().get_template("table.html").render(table=main_rows(result, Unit(), 50))
+    found = conclusion(result, Unit()) if isinstance(result, RankingRecord) else None
+    template = _templates().get_template("notebook.html")
+    return template.render(conclusion=found, table=main_rows(result, Unit(), 50))

@@ -49,6 +49,12 @@ def _kind_handles(designs: list[Estimate]) -> list[Line2D]:
     ]
 
 
+def _eig_label(designs: list[Estimate], unit: Unit) -> str:
+    """For figures that show estimates without the open ends of their intervals."""
+    bounds = any(design.qualifier for design in designs)
+    return f"{'EIG, or a bound on it' if bounds else 'Expected information gain'} ({unit.name})"
+
+
 def _named_rows(axes: Axes, designs: list[Estimate]) -> None:
     axes.set_yticks(
         range(len(designs)), [f"{design.rank}. {text(design.name, 20)}" for design in designs]
@@ -130,7 +136,7 @@ def _everything(designs: list[Estimate], unit: Unit) -> Figure:
     low, high = np.minimum(unit.scale * np.array(intervals, float), 2 * values.max())[some].T
     axes.fill_between(ranks[some], low, high, color=BLUE, alpha=0.25, lw=0, label="95% intervals")
     axes.plot(ranks[some], values[some], color=BLUE, lw=1.2, label="estimates")
-    axes.set(xlabel="Rank", ylabel=f"Expected information gain ({unit.name})")
+    axes.set(xlabel="Rank", ylabel=_eig_label(designs, unit))
     axes.grid()
     legend(drawn)
     return drawn
@@ -153,8 +159,8 @@ def _costs(result: RankingRecord, designs: list[Estimate], unit: Unit) -> Figure
         points = [(d.cost, unit.scale * (d.eig or 0)) for d in designs[:2000] if _kind(d) == kind]
         axes.plot(*_columns(points), color=colour, marker=marker, ls="", ms=5)
     first = designs[0].cost or 0, unit.scale * (designs[0].eig or 0)
-    handles += axes.plot(*first, "o", ms=11, mfc="none", mec=INK, label="first")
-    axes.set(xlabel="Cost", ylabel=f"Expected information gain ({unit.name})")
+    handles += axes.plot(*first, "o", ms=11, mfc="none", mec=INK, label="listed first")
+    axes.set(xlabel="Cost", ylabel=_eig_label(designs, unit))
     axes.xaxis.set_major_locator(ticker.MaxNLocator(5))
     axes.grid()
     legend(drawn, 3, handles)
@@ -177,7 +183,7 @@ def _progress(search: SearchRecord, unit: Unit) -> Figure:
         points = [(end, unit.scale * best) for stage, end, best in scored if stage == name]
         label = f"after {text(name)}"
         axes.plot(*_columns(points), color=colour, marker=marker, ls="", ms=5, label=label)
-    axes.set(xlabel="Evaluations", ylabel=f"Score of the best design ({unit.name})", xlim=(0, None))
+    axes.set(xlabel="Evaluations", ylabel=f"Top score so far ({unit.name})", xlim=(0, None))
     axes.ticklabel_format(axis="y", useOffset=False)
     axes.grid()
     legend(drawn)
@@ -192,10 +198,13 @@ def ranking_drawings(result: RankingRecord, unit: Unit) -> dict[str, Drawing]:
             "Each line is a 95% interval. Any thick part lies between the lower and the upper"
             " estimate; the thin ends add sampling error."
         )
+        if any(design.qualifier == "at least" for design in shown):
+            caption += " A mark at the left end of the thick part is only a lower bound."
         if len(shown) < len(designs):
             caption = f"The first {len(shown)} of {len(designs):,} designs. {caption}"
         found["ranking"] = Drawing("ranking", caption, partial(_intervals, shown, unit))
-    if compared := [design for design in shown if design.difference]:
+    compared = [design for design in shown if design.difference and not design.qualifier]
+    if compared and not shown[0].qualifier:
         caption = (
             "Designs were tried on the same simulated experiments, so their differences can be"
             " sharper than their own intervals."

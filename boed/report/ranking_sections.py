@@ -3,9 +3,19 @@
 import math
 
 from boed.output import wording
+from boed.output.conclusion import conclusion
 from boed.output.wording import Rows, Unit, figure, listed, span
 from boed.report.section import Section, to_repeat
-from boed.results import Analysis, Compromise, Diagnostic, Identified, Learned, RankingRecord, Slice
+from boed.results import (
+    Analysis,
+    Compromise,
+    Diagnostic,
+    Estimate,
+    Identified,
+    Learned,
+    RankingRecord,
+    Slice,
+)
 
 _MOST_ROWS = 30
 _MOST_FOLDED_ROWS = 2000
@@ -24,8 +34,8 @@ def _filled(*tables: Rows) -> list[Rows]:
     return [table for table in tables if table.rows]
 
 
-def _meaning(eig: float, unit: Unit) -> str:
-    narrowing = math.exp(min(eig, 700))
+def _meaning(best: Estimate, unit: Unit) -> str:
+    narrowing = math.exp(min(best.eig or 0, 700))
     if narrowing >= 1.5:
         gain = f"{figure(narrowing, 2)} times"
     else:
@@ -33,30 +43,31 @@ def _meaning(eig: float, unit: Unit) -> str:
     return (
         "Expected information gain (EIG) measures how far an experiment will narrow what is"
         f" uncertain. One {unit.name[:-1]} narrows it {'2' if unit.name == 'bits' else '2.7'}-fold;"
-        f" this design narrows it, all told, by about {gain} on average. All of it assumes that the"
-        " scenario's model is right."
+        f" this design narrows it, all told, by {best.qualifier or 'about'} {gain} on average. All"
+        " of it assumes that the scenario's model is right."
     )
 
 
 def _verdict(result: RankingRecord, unit: Unit) -> Section:
     best, units = result.designs[0], {variable.name: variable.unit for variable in result.variables}
-    sentences, warnings = wording.verdict(result, unit), wording.cautions(result)
-    if not best.feasible or best.eig is None:
-        return Section("verdict", "Verdict", sentences, warnings=warnings)
+    found = conclusion(result, unit)
+    sentences, warnings = found.sentences, found.warnings
+    if result.readings:
+        sentences.append(
+            f"The EIG is what the next experiment adds to the {result.readings:,} rows of data"
+            " already taken."
+        )
+    if result.verdict == "undecided":
+        return Section("undecided", "Undecided", sentences, warnings=warnings)
     rows = [[name, _cell(value), units[name]] for name, value in best.design.items()]
     rows += [["Cost", figure(best.cost, 6), ""]] if best.cost is not None else []
     width = 3 if any(units.values()) else 2
-    if result.readings:
-        sentences.append(
-            f"This is what the next experiment adds to the {result.readings:,} rows of data already"
-            " taken."
-        )
     variants = result.analysis.variants if result.analysis else []
     if failed := [variant.name for variant in variants if not variant.survives]:
         warnings.append(
             f"Under the variant {listed(failed)} another design is better; see Sensitivity."
         )
-    note = _meaning(best.eig, unit)
+    note = _meaning(best, unit)
     table = Rows(["Setting", "Value", "Unit"][:width], [row[:width] for row in rows])
     return Section("verdict", f"Run “{best.name}”", sentences, [table], warnings, notes=[note])
 
@@ -78,6 +89,11 @@ def _ranking(result: RankingRecord, unit: Unit) -> Section:
         text += (
             " Designs are ordered by score: the EIG less"
             f" {figure(result.nats_per_cost * unit.scale)} {unit.name} for each unit of cost."
+        )
+    if any(design.qualifier == "at least" for design in designs):
+        text += (
+            " A design marked “at least” is placed by its lower bound, which may lie far below its"
+            " EIG."
         )
     if count > _MOST_ROWS:
         text += f" The first {_MOST_ROWS} of {count:,} are shown; ranking.csv has them all."
@@ -111,7 +127,10 @@ def _learning(result: RankingRecord, analysis: Analysis) -> Section:
     ranges = Rows(header, list(map(_range_row, analysis.learned)), (1, 2, 3, 4))
     header = ["Quantity", f"{now}: chance of picking the right value", "After"]
     chances = Rows(header, list(map(_chance_row, analysis.identified)), (1, 2))
-    return Section("learning", "What will be learned", tables=_filled(ranges, chances))
+    tables, title = _filled(ranges, chances), "What will be learned"
+    if result.verdict == "undecided":
+        title = f"What would be learned from “{result.designs[0].name}”"
+    return Section("learning", title, tables=tables)
 
 
 def _window(setting: Slice, eig: float) -> str:
@@ -202,13 +221,13 @@ def _search(result: RankingRecord, unit: Unit) -> Section:
         text.append(f"On a bound, so a wider range might do better: {listed(search.on_bounds)}.")
     if search.binding:
         text.append(f"Constraints that bind: {'; '.join(search.binding)}.")
-    table = Rows(["Stage", "Evaluations", f"Best score ({unit.name})", "Gain"], rows, (1, 2, 3))
+    table = Rows(["Stage", "Evaluations", f"Top score ({unit.name})", "Gain"], rows, (1, 2, 3))
     return Section("search", "The search", text, _filled(table))
 
 
 def _check_row(check: Diagnostic) -> list[str]:
     value = "not finite" if check.value is None else figure(check.value, 2)
-    return [check.name, value, "passed" if check.passed else f"failed: {check.remedy}"]
+    return [check.name, value, "passed" if check.passed else "failed"]
 
 
 def _diagnostics(result: RankingRecord) -> Section:
@@ -216,7 +235,8 @@ def _diagnostics(result: RankingRecord) -> Section:
     for design in result.designs[:_MOST_ROWS]:
         if plan := design.plan:
             sizes = f"{plan.replicates} × {plan.n_outer:,} × {plan.n_inner:,}"
-            rows.append([design.name, plan.estimator, sizes, f"{design.model_runs:,}", plan.reason])
+            why = plan.reason if design.converged or "enough" not in plan.reason else ""
+            rows.append([design.name, plan.estimator, sizes, f"{design.model_runs:,}", why])
     header = ["Design", "Estimator", "Replicates × outer × inner", "Model runs", "Why"]
     folded: dict[str, Rows | str] = {"The plan for each design": Rows(header, rows, (2, 3))}
     checks = [_check_row(check) for check in result.designs[0].diagnostics]
@@ -230,13 +250,15 @@ def _diagnostics(result: RankingRecord) -> Section:
 
 def ranking_sections(result: RankingRecord, unit: Unit) -> list[Section]:
     analysis = result.analysis or Analysis()
+    decided = result.verdict != "undecided"
+    design = "The design" if decided else f"“{result.designs[0].name}”, listed first,"
+    advice = [_slack(result, analysis, unit), _sensitivity(analysis, unit)] if decided else []
     return [
         _verdict(result, unit),
-        Section("design", "The design and its likely readings"),
+        Section("design", f"{design} and its likely readings"),
         _ranking(result, unit),
         _learning(result, analysis),
-        _slack(result, analysis, unit),
-        _sensitivity(analysis, unit),
+        *advice,
         _search(result, unit),
         Section("notes", "Left out", analysis.notes),
         _diagnostics(result),
