@@ -113,11 +113,16 @@ def search(problem: Problem, **options: Any) -> Ranking:
             Entry(name, "search", design) for design, name in zip(finds, names, strict=False)
         ]
         standings = standings_of(entries, searcher.search.setup, settings.estimator) + candidates
+        if not standings:  # stopped before anything was compared
+            raise KeyboardInterrupt
         return _ranked(searcher.search.setup, standings, runner, record, searcher.space)
 
 
 def choose(problem: Problem, **options: Any) -> dict[str, Any]:
-    """The best design of a brief search, with no interval: for a loop that runs many times."""
+    """The best design of a brief search, with no interval: for a loop that runs many times.
+
+    A first cheap comparison of designs is finished even if `max_seconds` has passed.
+    """
     problem, settings = _prepared(problem, {"effort": 0.1, **options})
     with problem.working(), Runner(problem, settings) as runner:
         searcher = Searcher(problem, runner)

@@ -187,3 +187,38 @@ def test_the_design_gradient_matches_a_difference(reading, goal):
     slope = np.mean([changes(probe)[0].sum() for probe in probes]) / 1e-6
     low, high = (boed.estimate(problem, {"x": x}, tolerance=5e-4).eig for x in (0.85, 1.15))
     assert slope == pytest.approx((high - low) / 0.3, rel=0.1)
+
+
+def test_a_design_is_really_chosen_when_the_clock_has_run_out():
+    peak = {"y": "normal(slope * exp(-10 * (x - 2.7)^2), 0.3)"}
+    grid = line(design={"x": {"low": 0, "high": 4, "step": 0.1}}, observations=peak)
+    for seed in range(3):
+        assert boed.choose(grid, max_seconds=1e-6, seed=seed) == {"x": 2.7}
+        chosen = boed.choose(line(observations=peak), max_seconds=1e-6, seed=seed)
+        assert chosen["x"] == pytest.approx(2.7, abs=0.1)
+
+
+@pytest.mark.parametrize("function", [boed.choose, boed.search])
+def test_a_search_that_can_compare_nothing_is_an_error(function):
+    with pytest.raises(boed.InputError, match=r"evaluations: .* compare even two"):
+        function(line(), evaluations=1)
+
+
+@pytest.mark.parametrize(
+    "limit", [{"max_seconds": 1e-6}, {"evaluations": 12}, {"max_model_runs": 50_000}, {}]
+)
+def test_a_search_says_what_cut_it_short(limit):
+    result = boed.search(line(), **{"evaluations": 10**6} | limit)
+    assert result.search.cut_short == next(iter(limit), None)
+    assert ("The search was cut short" in result._repr_html_()) == bool(limit)
+
+
+def test_a_search_that_is_stopped_at_once_offers_no_find(monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("boed.optimisation.state.Search.calibrate", interrupt)
+    with pytest.raises(boed.Interrupted) as stop:
+        boed.search(line(candidates={"own": {"x": 1}}))
+    assert [own.name for own in stop.value.result] == ["own"]
+    assert stop.value.result.search.cut_short == "interrupt"

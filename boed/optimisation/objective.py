@@ -88,11 +88,12 @@ class Objective:
     def __init__(self, setup: Setup, runner: Runner, seed: Seed) -> None:
         self.setup, self.runner, self.seed = setup, runner, seed
         self.work, self.model_runs, self.turn = 0.0, 0, 0
+        self.grace = 0.0  # seconds by which work may overrun the clock
         self.gauge: Gauge
         self.reference: Experiment
 
     def _run(self, jobs: list[Job], work: float) -> list[list[Replicate]]:
-        results = self.runner.replicates(jobs, work, grace=0 if self.work else 5)
+        results = self.runner.replicates(jobs, work, grace=self.grace if self.work else 5)
         self.work += sum(result.work for made in results for result in made)
         self.model_runs += sum(result.model_runs for made in results for result in made)
         return results

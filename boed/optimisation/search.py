@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from boed import sampling
-from boed.errors import InputError
+from boed.errors import BoedError, InputError, RunError
 from boed.evidence.meter import OutOfTime
 from boed.evidence.preparation import prepare
 from boed.evidence.setup import SLOW_RUN
@@ -23,11 +23,15 @@ from boed.optimisation.shapes import Shapes
 from boed.optimisation.space import Point, Space
 from boed.optimisation.state import Search, distinct
 from boed.precision.diagnostics import finite
-from boed.results import SearchRecord, Stage
+from boed.results import SearchLimit, SearchRecord, Stage
 from boed.sampling import Seed
 
 _MOST_LISTED = 20_000
 _ROUGH, _FINE = 0.04, 0.015  # the objective's gap, as a share of the EIG
+_OVERTIME = 3  # seconds past the clock in which a first comparison may be finished
+_HASTE = 0.5  # seconds past the search's share, that are planned for it
+_SCATTERED = 64  # designs in it, where the space cannot be listed
+_STARTS = 16  # that are raced whatever the budget
 
 
 def starting_points(space: Space, seed: Seed) -> list[Point]:
@@ -55,6 +59,7 @@ class Searcher:
         self.stages: list[tuple[str, int, Point, float]] = []
         self.ranked: list[Point] = []
         self.polished: Point | None = None
+        self.cut_short: SearchLimit | None = None
 
     @property
     def best(self) -> Design:
@@ -69,20 +74,43 @@ class Searcher:
             search.runner.tell_slow("The search", search.budget / SLOW_RUN, search.setup)
         search.runner.expect(search.budget * (self.space.free.sum() > 2))
         try:
+            search.objective.grace = _OVERTIME
             if search.calibrate(starts[0], _ROUGH):
-                self._stage("start", lambda: search.archive.extend(search.race(starts, 1, 0.1)[:2]))
+                self._stage("start", self._open)
                 self._stages([search.best, *starts])
-            elif not search.runner.interrupted:
-                raise InputError("the budget is too small for a search; raise --max-seconds")
         except KeyboardInterrupt:
             search.runner.interrupted = True
         except OutOfTime:
             pass
+        self.cut_short = search.cut_short
+        if not self.compared and not search.runner.interrupted:
+            raise self._nothing_compared()
         search.runner.tell("Searching", 100, 100)
 
-    def _stage(self, name: str, work: Callable[[], object], gap: float | None = None) -> None:
+    @property
+    def compared(self) -> bool:
+        """Whether the best design was chosen, and is not merely the first that came to hand."""
+        scored = sum(np.isfinite(score) for _, score in self.search.tried.values())
+        return bool(self.search.history) and scored >= min(len(self.starts), 2)
+
+    def _nothing_compared(self) -> BoedError:
+        if self.cut_short is None:
+            return RunError("no two designs could be scored; try --estimator auto")
+        return InputError("too small for a search to compare even two designs", self.cut_short)
+
+    def _open(self) -> None:
         search = self.search
-        if search.progress >= 1 and self.stages:
+        search.archive += search.race(self.starts, 1, 0.1, least=min(search.cheap, _STARTS))[:2]
+
+    def _stage(
+        self,
+        name: str,
+        work: Callable[[], object],
+        gap: float | None = None,
+        overtime: bool = False,
+    ) -> None:
+        search = self.search
+        if search.runner.interrupted or (search.progress >= 1 and self.stages and not overtime):
             return
         before = search.evaluations
         if gap and (not search.setup.slow or name == "polish"):
@@ -96,6 +124,8 @@ class Searcher:
         listed = space.every_point(_MOST_LISTED) if self.method in ("auto", "grid") else None
         if listed:
             search.make_room(len(listed))
+        self._in_haste(listed)
+        search.objective.grace = 0
         if listed and (self.method == "grid" or len(listed) <= max(search.affordable(0, 0.5), 3)):
             self._stage("grid", lambda: self._rank_whole(listed), _ROUGH)
             return
@@ -117,6 +147,25 @@ class Searcher:
                 self._stage("exchange", lambda: exchange(search, self._part(0.3)))
             self._stage("polish", lambda: polish(search, self._part(0.8), 0.02))
         self._stage("final race", self._final_race)
+
+    def _in_haste(self, listed: list[Point] | None) -> None:
+        """Where the clock leaves no room for it, still look over the whole space once."""
+        search, space = self.search, self.space
+        work = search.objective.gauge.work
+        whole = listed is not None and len(listed) < search.cheap
+        count = len(listed) if listed and whole else _SCATTERED
+        if search.cheap < 2 or count * work <= search.work_on_clock(0.4 if whole else 1):
+            return
+        # The ranking needs its time too, so only a whole list is seen through at any price.
+        spare = max(search.work_on_clock(0.6), 0) + _HASTE * search.runner.pace
+        least = min(search.cheap, 2 * count, max(int(spare / work), (count + 1) * whole))
+
+        def look() -> None:
+            units = sampling.uniforms(search.seed.spawn("haste"), space.size, 4 * _SCATTERED).T
+            points = listed if listed and whole else space.some_feasible(units, count)
+            search.archive += search.race([search.best, *points], 2, 0.5, least=least)[3::-1]
+
+        self._stage("grid" if whole else "random", look, overtime=True)
 
     def _many_values(self) -> None:
         search = self.search
@@ -165,6 +214,8 @@ class Searcher:
 
     def finalists(self) -> list[Design]:
         space, search = self.space, self.search
+        if not self.compared:
+            return []
         feasible = (
             d
             for d in space.problem.candidates.values()
@@ -191,7 +242,8 @@ class Searcher:
     def _on_one_scale(self, points: list[Point]) -> dict[bytes, float]:
         """Scores met along the way come from different draws, and the winners' were lucky ones."""
         search, objective, points = self.search, self.search.objective, distinct(points)
-        if not points or search.runner.seconds_left <= 0 or search.most_runs < np.inf:
+        hurried = self.cut_short == "max_seconds" or search.runner.seconds_left <= 0
+        if not points or hurried or search.most_runs < np.inf:
             return {}
         spare = max(search.budget / 20, 0 if search.setup.slow else 3e8) / len(points)
         level = next(
@@ -241,6 +293,7 @@ class Searcher:
             on_bounds=[],
             binding=[],
             tried=tried,
+            cut_short=self.cut_short,
         )
 
 

@@ -10,10 +10,14 @@ from boed.evidence.setup import SLOW_RUN, Setup
 from boed.execution.runner import Runner
 from boed.optimisation.objective import TOP_LEVEL, Objective
 from boed.optimisation.space import Point, Space
+from boed.results import SearchLimit
 from boed.sampling import Seed
 
 _SLOW_RUNS = 40_000
 _SEARCH_SHARE = 0.65  # of a cap on seconds or model runs; the ranking needs the rest
+_CHEAP_WORK = 1e9  # of a first comparison, which is made whatever the clock says
+_FEWEST_COMPARED = 8  # in that comparison, however dear, unless the model is slow
+_USED_UP = 0.7  # of a limit; the last stage of a search that it binds ends beyond this
 
 
 class Search:
@@ -27,6 +31,7 @@ class Search:
         self.start, self.most_seconds = time.time(), _SEARCH_SHARE * runner.seconds_left
         self.budget = self._budget(0)
         self.evaluations = 0
+        self.thinned_by: set[SearchLimit | None] = set()  # limits that dropped designs from a race
         self.best: Point
         self.best_score = -math.inf
         self.history: list[tuple[int, Point, float]] = []
@@ -54,17 +59,51 @@ class Search:
                 self.budget, min(max(7 * effort, 2.5) * count * self.objective.gauge.work, most)
             )
 
+    def _shares(self) -> dict[SearchLimit | None, float]:
+        """Used of each of the user's limits, and under None of the search's own budget."""
+        return {
+            None: self.objective.work / self.budget,
+            "evaluations": self.evaluations / self.most_evaluations,
+            "max_model_runs": self.objective.model_runs / self.most_runs,
+            "max_seconds": (time.time() - self.start) / max(self.most_seconds, 1e-9),
+            "interrupt": math.inf if self.runner.interrupted else 0,
+        }
+
     @property
     def progress(self) -> float:
         """The share used of whichever limit is nearest."""
-        if self.runner.interrupted:
-            return math.inf
-        return max(
-            self.objective.work / self.budget,
-            self.evaluations / self.most_evaluations,
-            self.objective.model_runs / self.most_runs,
-            (time.time() - self.start) / max(self.most_seconds, 1e-9),
+        return max(self._shares().values())
+
+    @property
+    def nearest_limit(self) -> SearchLimit | None:
+        shares = self._shares()
+        # A slow model's budget is its cap on runs, if it has one.
+        if self.setup.slow and self.most_runs < math.inf:
+            del shares[None]
+        return max(shares, key=shares.__getitem__)
+
+    @property
+    def cut_short(self) -> SearchLimit | None:
+        """The user's limit, if any, without which the search would have done more."""
+        limit = self.nearest_limit
+        return limit if self.progress >= _USED_UP or limit in self.thinned_by else None
+
+    @property
+    def cheap(self) -> int:
+        """How many designs a first comparison can take in. Of the user's limits, time yields."""
+        gauge = self.objective.gauge
+        limits = (
+            0 if self.setup.slow else max(_CHEAP_WORK / gauge.work, _FEWEST_COMPARED),
+            (self.most_evaluations - self.evaluations) / 2,
+            (self.most_runs - self.objective.model_runs) / max(gauge.model_runs, 1) / 2,
         )
+        return max(int(min(limits)), 0)
+
+    def work_on_clock(self, until: float) -> float:
+        """That fits before this share of the search's time has passed."""
+        if self.most_seconds == math.inf:
+            return math.inf
+        return (until * self.most_seconds - (time.time() - self.start)) * self.runner.pace
 
     def affordable(self, level: int, until: float) -> int:
         """How many evaluations at a level fit before progress reaches `until`."""
@@ -103,14 +142,16 @@ class Search:
         self.objective.turn += 1
         self._scores.clear()
 
-    def scores(self, points: list[Point], level: int) -> Array:
+    def scores(self, points: list[Point], level: int, overtime: bool = False) -> Array:
         """`(points, replicates)`. Past the cap on evaluations, rows are `-inf`."""
         new = {
             key: point for point in points if (key := (point.tobytes(), level)) not in self._scores
         }
         keys = list(new)[: int(min(len(new), self.most_evaluations - self.evaluations))]
         for start in range(0, len(keys), 256):
-            if self.progress > 1.1 and self.evaluations:
+            if self.runner.interrupted or (
+                self.progress > 1.1 and self.evaluations and not overtime
+            ):
                 break
             some = keys[start : start + 256]
             rows = self.objective.scores([self.space.design(new[key]) for key in some], level)
@@ -150,22 +191,29 @@ class Search:
         keep: int = 1,
         first_level: int = 0,
         adopt: bool = True,
+        least: int = 0,
     ) -> list[Point]:
         """The points, best first. Losers drop out at each level, and the first point never does.
 
-        With `adopt`, the winner becomes the search's best design.
+        With `adopt`, the winner becomes the search's best design. `least` evaluations at level 0,
+        or their worth at each later one, are made whatever is left of the budget.
         """
         points = distinct(points)
         order, running = np.arange(len(points)), len(points)  # the first `running` are still in
         for level in range(first_level, min(last_level, TOP_LEVEL) + 1):
             # Later levels need their turn too, so none takes all that is left.
             room = self.affordable(level, until) // (2 if first_level < level < last_level else 1)
+            room = max(room, least // 4**level)
+            if room < running:
+                self.thinned_by.add(self.nearest_limit)
             if level > first_level and room < min(2, running):
                 break
             leaders = np.cumsum(order[:running] > 0) < max(room, 2)
             running = _thin(order, leaders)
-            rows = self.scores([points[k] for k in order[:running]], level)
-            if not np.isfinite(rows).any():
+            rows = self.scores([points[k] for k in order[:running]], level, overtime=least > 0)
+            scored = np.isfinite(rows.mean(axis=1))
+            # A design that was scored has not beaten a leader that there was no time for.
+            if not scored.any() or (not scored[0] and self.runner.seconds_left <= 0):
                 break
             ranks = np.argsort(-rows.mean(axis=1), kind="stable")
             order[:running], rows = order[ranks], rows[ranks]
