@@ -1,3 +1,4 @@
+import dataclasses
 import math
 import shutil
 
@@ -8,6 +9,8 @@ from scipy import stats
 from support import ROOT, line
 
 import boed
+from boed.analysis import learning
+from boed.estimators import POOL
 from boed.output.wording import Unit
 
 WIDTH = 2 * stats.norm.ppf(0.95)
@@ -35,6 +38,85 @@ def test_the_chance_of_picking_the_right_model():
     )
     (found,) = boed.rank(problem, [{"x": 2}]).analysed().analysis.identified
     assert (found.before, found.after) == pytest.approx((0.5, stats.norm.cdf(0.5**0.5)), abs=0.02)
+
+
+def analysis_of(problem, x=2, **options):
+    return boed.rank(problem, [{"x": x}], **options).analysed().analysis
+
+
+@pytest.mark.parametrize("estimator", ["pool", "adaptive"])
+def test_a_parameter_that_no_reading_uses_keeps_its_width(estimator):
+    problem = line(parameters={"slope": "normal(0, 1)", "unused": "normal(0, 3)"})
+    widths = {each.name: each.width for each in analysis_of(problem, estimator=estimator).learned}
+    assert widths == pytest.approx({"slope": WIDTH / 5**0.5, "unused": 3 * WIDTH}, rel=0.04)
+
+
+def test_a_posterior_too_sharp_for_the_pool_is_fitted():
+    problem = line(
+        parameters={"w": {"prior": "normal(0, 1)", "size": 6}},
+        observations={"y": "normal(w, 0.1 * x)"},
+        goal={"targets": ["w[0]"]},
+    )
+    ranking = boed.rank(problem, [{"x": 1}])
+    plan = ranking.best.plan.model_copy(update={"estimator": "pool"})
+    best = ranking.best.model_copy(update={"plan": plan})
+    (found,) = ranking.model_copy(update={"designs": [best]}).analysed().analysis.learned
+    assert found.width == pytest.approx(WIDTH / 101**0.5, rel=0.04)
+
+
+@pytest.mark.parametrize(
+    ("scale", "size", "cause"),
+    [(0.5, 500, "was true"), (3, 500, "was true"), (1, 3, "effective draws")],
+)
+def test_posteriors_that_fail_a_check_give_a_note_and_no_figure(monkeypatch, scale, size, cause):
+    def spoiled(*arguments, attempts=learning.attempts):
+        found = next(attempts(*arguments))
+        centre = found.draws.z.mean(axis=1, keepdims=True)
+        draws = dataclasses.replace(found.draws, z=centre + scale * (found.draws.z - centre))
+        yield dataclasses.replace(found, draws=draws, sizes=np.full(len(found.sizes), size))
+
+    monkeypatch.setattr(learning, "attempts", spoiled)
+    analysis = analysis_of(line())
+    assert not analysis.learned
+    assert cause in analysis.notes[0]
+
+
+def test_formulas_and_not_draws_say_what_is_discrete():
+    problem = line(
+        parameters={"slope": "normal(0, 1)", "count": "poisson(30)"},
+        model={"sign": "where(slope > 0, 1, -1)", "excess": "maximum(slope - 5, 0)"},
+        observations={"y": "normal([slope * x, count], 1)"},
+        goal={"targets": ["slope", "count", "sign", "excess"]},
+    )
+    analysis = analysis_of(problem, tolerance=0.05)
+    assert [each.name for each in analysis.identified] == ["count", "sign"]
+    assert [each.name for each in analysis.learned] == ["slope"]
+    assert "excess" in analysis.notes[0]
+
+
+def test_a_predicted_outcome_is_on_the_scale_of_its_readings():
+    (found,) = analysis_of(line(goal={"predict": "lognormal(slope, 1)"})).learned
+    assert np.log(found.before) == pytest.approx([-WIDTH / 2**0.5, WIDTH / 2**0.5], rel=0.05)
+
+
+def test_no_window_comes_from_an_objective_that_has_flattened(monkeypatch):
+    monkeypatch.setattr("boed.optimisation.objective.contenders", lambda *_: [POOL])
+    analysis = analysis_of(line(observations={"y": "normal(slope * x, 1e-6)"}))
+    assert analysis.learned
+    assert not analysis.slices
+    assert "follows the EIG" in analysis.notes[0]
+
+
+def test_an_undecided_variant_is_not_said_to_survive():
+    problem = line(
+        constants={"noise": 1},
+        observations={"y": "normal(slope * x, noise)"},
+        candidates={"near": {"x": 1}, "far": {"x": 3}},
+        variants={"sharp": {"noise": 1e-6}},
+    )
+    analysis = boed.rank(problem, estimator="pool", effort=0.02).analysed().analysis
+    assert not analysis.variants
+    assert "sharp" in analysis.notes[-1]
 
 
 def test_slack_and_dropped_readings_match_the_closed_form():

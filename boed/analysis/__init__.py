@@ -11,7 +11,8 @@ from boed.errors import BoedError
 from boed.evidence.experiment import Experiment
 from boed.evidence.setup import Setup
 from boed.execution.runner import Runner
-from boed.results import Analysis, Estimate
+from boed.ranking import default_tolerance
+from boed.results import Analysis, Estimate, verdict_of
 from boed.sampling import Seed
 
 
@@ -23,16 +24,22 @@ def analyse(setup: Setup, designs: list[Estimate], runner: Runner, seed: Seed) -
     parts: dict[str, Callable[[], dict[str, Any]]] = {
         "Simulated data": lambda: {"simulated": simulated_data(experiment, seed.spawn("data"))},
         "What will be learned": lambda: what_is_learned(experiment, best, seed.spawn("learning")),
-        "Slack": slack.slices,
-        "Practical changes": slack.compromises,
-        "Sensitivity": lambda: {
-            "variants": under_variants(setup.problem, designs, runner, seed.spawn("variants"))
-        },
     }
+    tolerance = runner.settings.tolerance or default_tolerance(max(d.eig or 0 for d in designs))
+    if verdict_of(designs, tolerance) == "undecided":
+        notes.append(
+            "Slack, practical changes and sensitivity: left out, because the ranking is undecided."
+        )
+    else:
+        parts["Slack"], parts["Practical changes"] = slack.slices, slack.compromises
+        parts["Sensitivity"] = lambda: under_variants(
+            setup.problem, designs, runner, seed.spawn("variants")
+        )
     found: dict[str, Any] = {}
     for done, (title, part) in enumerate(parts.items(), 1):
         try:
             found |= part()
+            notes += found.pop("notes", [])
         except BoedError as error:
             place = f"{error.key}: " if error.key else ""
             notes.append(f"{title}: left out, because {place}{error.cause}.")

@@ -29,11 +29,13 @@ _WORK, _SLOW_RUNS = 2e9, 900  # for the slices, and a third of that for each kin
 _MOST_SETTINGS = 30
 _OFFSETS = np.array([0.03, 0.1, 0.25, 0.5, 1])
 _SURFACE_SIDE = 15
+_WIDEST_GAP = 0.1  # of the EIG; a looser lower bound is flatter than the EIG, and so hides losses
 
 
 class Slack:
     def __init__(self, experiment: Experiment, best: Estimate, runner: Runner, seed: Seed) -> None:
         self.experiment, self.design, self.eig = experiment, experiment.design, best.eig or 0.0
+        self.resolved = not best.qualifier and best.interval[0] > 0
         self.runner, self.seed, self.notes = runner, seed, list[str]()
         work = _SLOW_RUNS * SLOW_RUN if experiment.setup.slow else _WORK / experiment.setup.excess
         self.budget = runner.settings.effort * work
@@ -46,11 +48,22 @@ class Slack:
         self.space = Space(self.problem)
 
     @cached_property
-    def objective(self) -> Objective:
+    def _calibrated(self) -> Objective | None:
         objective = Objective(self.experiment.setup, self.runner, self.seed)
-        share = 0.1 if self.experiment.setup.slow else 0.02
-        if not objective.calibrate(self.design, share, self.budget / 30):
+        share = _WIDEST_GAP if self.experiment.setup.slow else 0.02
+        return objective if objective.calibrate(self.design, share, self.budget / 30) else None
+
+    @property
+    def objective(self) -> Objective:
+        if not self.resolved:
+            raise RunError(
+                "the design's own EIG is not known well enough to measure a loss from it"
+            )
+        if (objective := self._calibrated) is None:
             raise RunError("the time ran out")
+        gauge = objective.gauge
+        if gauge.estimator.sides != "both" or not gauge.gap <= _WIDEST_GAP * max(self.eig, 0.05):
+            raise RunError("no estimate quick enough to try many designs follows the EIG closely")
         return objective
 
     def _level(self, count: int, work: float, least: int = 0) -> int | None:
