@@ -201,6 +201,11 @@ class Comparer:
         )
 
     def _recommendation(self, compared: list[Compared]) -> str:
+        if self.reference.qualifier:
+            return (
+                "Undecided: the reference is only a bound on the EIG, so these biases and errors"
+                " are not measured from the truth."
+            )
         aim = f"an error of {self.tolerance / 2:.2g} nats"
         bounding = [entry for entry in compared if entry.coverage is not None] or compared
         reached = [entry for entry in bounding if not entry.extrapolated]

@@ -86,7 +86,7 @@ def test_published_problems(name, design, truth, rounding):
 
 
 def test_a_spent_budget_is_reported_with_its_remedy():
-    estimate = boed.estimate(bundled("pharmacokinetics"), "hourly", tolerance=1e-4, effort=0.003)
+    estimate = boed.estimate(bundled("pharmacokinetics"), "hourly", tolerance=1e-3, effort=0.003)
     assert not estimate.converged
     assert "--effort" in estimate.warnings[0]
     assert miss(estimate, 3.773) < 0.01

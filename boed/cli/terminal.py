@@ -77,7 +77,7 @@ def show_result(result: Stored, unit: Unit) -> None:
     if isinstance(result, ComparisonRecord):
         reference = result.reference
         say(
-            f"Reference: {unit.number(reference.eig, reference.se)} {unit.name}"
+            f"Reference: {unit.estimate(reference, reference.eig)} {unit.name}"
             f" ({unit.interval(reference.interval, reference.se)})."
         )
         for skipped in result.skipped:

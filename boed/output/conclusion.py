@@ -1,5 +1,6 @@
 """What a ranking shows and what it does not, in sentences."""
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -75,8 +76,8 @@ def _lead(result: RankingRecord, rival: Estimate, unit: Unit) -> str:
         rival.se if low is None or high is None else error_of(low, high),
     )
     lead = unit.number(-rival.difference.value, error)
-    if first.qualifier or rival.qualifier:
-        lead = f"at least {unit.interval((low, None), error).split()[0]}"
+    if low is not None and (first.qualifier or rival.qualifier):
+        lead = f"at least {unit.end(low, error, math.floor)}"
     which = "best" if first.origin == "search" else "next best"
     measure = " in score, which counts the cost" if result.nats_per_cost else ""
     return (
@@ -94,7 +95,7 @@ def _decided(result: RankingRecord, unit: Unit) -> list[str]:
     if tied := [design for design in others if design.tied_with_best]:
         ends = (end or 0 for d in tied if d.difference for end in d.difference.interval)
         reach = max(map(abs, ends))
-        most = unit.interval((None, reach), reach / 5).split()[0]
+        most = unit.end(reach, reach / 5, math.ceil)
         sentences.append(
             f"It is tied with {_names(tied)}: any difference is within {most} {unit.name}, so let"
             " convenience decide."

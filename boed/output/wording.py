@@ -38,16 +38,21 @@ class Unit:
     def number(self, value: float | None, error: float | None, sign: str = "") -> str:
         return "n/a" if value is None else f"{value * self.scale:{sign}z.{self.places(error)}f}"
 
+    def end(
+        self, value: float, error: float | None, outward: Callable[[float], int], sign: str = ""
+    ) -> str:
+        """Rounded outwards, so that it never claims more than was measured."""
+        factor = 10 ** self.places(error) * self.scale
+        return self.number(outward(round(value * factor, 6)) / factor, error, sign)
+
     def interval(
         self, ends: tuple[float | None, float | None], error: float | None = None, sign: str = ""
     ) -> str:
-        """Rounded outwards, so that it never claims more than was measured."""
         low, high = ends
         error = error_of(low, high) if error is None else error
-        factor = 10 ** self.places(error) * self.scale
 
         def shown(end: float, outward: Callable[[float], int]) -> str:
-            return self.number(outward(round(end * factor, 6)) / factor, error, sign)
+            return self.end(end, error, outward, sign)
 
         if low is None:
             return "not bounded" if high is None else f"{shown(high, math.ceil)} or less"
@@ -56,8 +61,14 @@ class Unit:
         return f"{shown(low, math.floor)} to {shown(high, math.ceil)}"
 
     def estimate(self, estimate: Estimate, value: float | None) -> str:
-        """Its EIG or its score, which may be only a bound."""
-        return f"{estimate.qualifier} {self.number(value, estimate.se)}".lstrip()
+        """Its EIG or its score. One that is only a bound is given with its sampling error."""
+        qualifier, (low, high) = estimate.qualifier, estimate.interval
+        if value is None or estimate.eig is None or qualifier in ("", "perhaps"):
+            return f"{qualifier} {self.number(value, estimate.se)}".lstrip()
+        end, outward = (low, math.floor) if qualifier == "at least" else (high, math.ceil)
+        if end is None:
+            return "not bounded"
+        return f"{qualifier} {self.end(value + (end - estimate.eig), estimate.se, outward)}"
 
     def difference(self, difference: Difference, measured: bool = True) -> str:
         """Unless it was `measured` between two estimates of the EIG itself, only its interval."""

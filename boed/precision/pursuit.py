@@ -20,7 +20,6 @@ from boed.precision.requests import CHEAP, LAST, Request, Stream, first_pilot, n
 
 _HOPELESS = 1.0  # nats between the bounds
 _CLOSABLE = 2.0  # nats between the bounds, beyond which a forecast is not believed
-_PILOT_SHARE = 1 / 40  # of a whole estimate's work, that a first pilot takes
 _OUTCLASSED = 20.0  # nats between the bounds, and times another estimator's gap
 _AMPLE = 0.6  # of the tolerance
 _OPENING = "early", 0  # sorts before every final stream
@@ -179,12 +178,12 @@ class Pursuit:
             if seen.gap < _CLOSABLE
         )
         found = [option.needs for option in options if option and option.reaches]
-        untried = (estimator for estimator in self.untried if not estimator.obstacle(experiment))
-        if not found and not self.given_up and (waiting := next(untried, None)):
-            size, count = waiting.first(experiment), self.replicates // 2
-            pilot = Allowance(waiting.cost(experiment, size, count), waiting.runs(experiment, size))
-            return pilot.scaled(count / _PILOT_SHARE)
         return min(found, key=lambda needs: needs.work, default=None)
+
+    def untested(self) -> list[str]:
+        """The estimators that apply, but that the budget did not let show what they can do."""
+        waiting = [each.name for each in self.untried if not each.obstacle(self.experiment)]
+        return sorted({*waiting, *self.given_up})
 
     def _with_sunk_work(self, option: Forecast) -> Forecast:
         work = option.needs.work + 2 * self.piloted.get(option.estimator.name, 0)
@@ -209,14 +208,14 @@ class Pursuit:
                 )
         return "; ".join(remarks) or f"{name} was forecast to be the cheapest"
 
-    def record(self, request: Request, replicates: list[Replicate], late: bool = False) -> None:
-        """Take in a run, of which some replicates may be missing; `late` if the clock ran out."""
+    def record(self, request: Request, replicates: list[Replicate]) -> None:
+        """Take in a run, of which some replicates may have been cut short."""
         name = request.estimator.name
         work = sum(replicate.work for replicate in replicates)
         complete = len(replicates) == request.replicates
         if not complete and request.most_work < math.inf:
             work, replicates = request.most_work, []
-            self.given_up |= set() if late else {name}
+            self.given_up.add(name)
         else:
             self.stopped |= not complete and request.stream != LAST
         self.work += work
@@ -225,7 +224,7 @@ class Pursuit:
             self.fitted = replicates
             return
         self.piloted[name] = self.piloted.get(name, 0) + work
-        if complete or not late:
+        if complete or name in self.given_up:
             self.untried = [other for other in self.untried if other is not request.estimator]
         self.finals += request.final
         self.pilots += not request.final

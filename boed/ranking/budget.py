@@ -12,7 +12,7 @@ from boed.settings import Settings
 _WORK = 200e9  # about a minute and a half on two cores
 _ODE_ALLOWANCE = 2.55  # times that
 _SLOW_RUNS = 17_000
-_MOST_EFFORT = 100  # that is worth advising: some hours
+_MOST_EFFORT = 1000  # that is worth advising: about a day
 _LEAST_SHARE = 0.35  # of a cap, that a search leaves to the ranking
 
 
@@ -47,6 +47,20 @@ class Budget:
         work = min(self.work - self.spent, self.share * runner.work_left_on_clock)
         runs = (runner.settings.max_model_runs or math.inf) - runner.model_runs
         return Allowance(max(work, 0), max(self.share * runs, 0)).scaled(1 / max(sharers, 1))
+
+    def restraints(self) -> list[str]:
+        """How to undo whatever gave this run less than a default one has."""
+        runner, settings, usual = self.runner, self.runner.settings, self._work_under(Settings.of())
+        hurried = (
+            runner.seconds_left <= 0 or (settings.max_seconds or math.inf) * runner.pace < usual
+        )
+        capped = settings.max_model_runs and (self.work < usual or not self.setup.slow)
+        found = {
+            "raise or remove --max-seconds": settings.max_seconds and hurried,
+            "raise or remove --max-model-runs": capped,
+            "raise --effort to 1": settings.effort < 1 and not (capped and self.setup.slow),
+        }
+        return [step for step, applies in found.items() if applies]
 
     def _cap_for(self, cap: float | None, before: float, needed: float) -> float | None:
         """The cap that would have left `needed` to the ranking; None if this one did."""

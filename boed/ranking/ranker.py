@@ -149,7 +149,7 @@ class Ranker:
             finished[position] += made
         for (pursuit, request), replicates in zip(requests, finished, strict=True):
             before = pursuit.work
-            pursuit.record(request, replicates, late=runner.seconds_left <= 0)
+            pursuit.record(request, replicates)
             self.budget.spent += pursuit.work - before
 
     def _ordered(self) -> list[Standing]:

@@ -10,6 +10,7 @@ from boed.ranking.standing import Standing
 _MOST_FORECAST = 8  # designs, the least well known, that stand for the rest
 _HEADROOM = 1.5  # over a forecast, for its own error and for pilots
 _LOOSEST = 0.5  # nats: a tolerance beyond this would tell no designs apart
+_SIMPLIFY = "simplify the model (fewer parameters, subjects or readings, or less extreme priors)"
 
 
 def _width(standing: Standing) -> float:
@@ -47,7 +48,12 @@ def remedy(
         _more_work(standings, sharers, budget, tolerance),
         f"loosen --tolerance to {rounded_up(_HEADROOM * width)}" if loosen else "",
     ]
-    return ", or ".join(filter(None, remedies)) or (
-        "simplify the model (fewer parameters, subjects or readings, or less extreme priors), as"
-        " more work is unlikely to help"
-    )
+    if any(remedies):
+        return ", or ".join(filter(None, remedies))
+    worst = max(standings, key=_width).pursuit
+    if worst and (untested := worst.untested()) and (steps := budget.restraints()):
+        return (
+            f"{' and '.join(steps)}, so that {' and '.join(untested)} can be tried in full; failing"
+            f" that, {_SIMPLIFY}"
+        )
+    return f"{_SIMPLIFY}, as more work is unlikely to help"

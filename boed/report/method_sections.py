@@ -10,7 +10,7 @@ def comparison_sections(result: ComparisonRecord, unit: Unit) -> list[Section]:
     reference = result.reference
     about = (
         f"The design is “{result.design_name}”. Its reference EIG is"
-        f" {unit.number(reference.eig, reference.se)} {unit.name} (95% interval"
+        f" {unit.estimate(reference, reference.eig)} {unit.name} (95% interval"
         f" {unit.interval(reference.interval, reference.se)}); errors are measured against that."
     )
     method = (
@@ -22,7 +22,7 @@ def comparison_sections(result: ComparisonRecord, unit: Unit) -> list[Section]:
     skipped = [f"{entry.name} is left out: {entry.reason}." for entry in result.skipped]
     speeds, ladders = _speeds(result, unit), _ladders(result, unit)
     return [
-        Section("verdict", "Recommendation", [result.recommendation, about]),
+        Section("verdict", "Conclusion", [result.recommendation, about]),
         Section("estimators", "The estimators", [method], [table], notes=skipped),
         Section("errors", "Error against cost", tables=[speeds], folded={"Every size": ladders}),
         Section("inner", "The effect of the inner sample"),

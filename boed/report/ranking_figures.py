@@ -71,7 +71,8 @@ def _bars(axes: Axes, rows: list[Any], designs: list[Estimate]) -> None:
     known = [value for row in rows for value in row if value is not None]
     # One wild end must not squeeze all the other intervals into a dot.
     points = [row[0] for row in rows]
-    reach = max(np.ptp(points), 0.5 * max(map(abs, points)), 0.05)
+    least_reach = 1 if any(design.qualifier for design in designs) else 0.05
+    reach = max(np.ptp(points), 0.5 * max(map(abs, points)), least_reach)
     least, most = max(min(known), min(points) - reach), min(max(known), max(points) + reach)
     pad = 0.08 * (most - least) or 0.01
     for position, ((point, low, high), design) in enumerate(zip(rows, designs, strict=True)):

@@ -35,7 +35,7 @@ def _filled(*tables: Rows) -> list[Rows]:
 
 
 def _meaning(best: Estimate, unit: Unit) -> str:
-    narrowing = math.exp(min(best.eig or 0, 700))
+    narrowing = math.exp(min(best.interval[0] if best.qualifier else best.eig or 0, 700))
     if narrowing >= 1.5:
         gain = f"{figure(narrowing, 2)} times"
     else:
@@ -43,8 +43,8 @@ def _meaning(best: Estimate, unit: Unit) -> str:
     return (
         "Expected information gain (EIG) measures how far an experiment will narrow what is"
         f" uncertain. One {unit.name[:-1]} narrows it {'2' if unit.name == 'bits' else '2.7'}-fold;"
-        f" this design narrows it, all told, by {best.qualifier or 'about'} {gain} on average. All"
-        " of it assumes that the scenario's model is right."
+        f" this design narrows it, all told, by {'at least' if best.qualifier else 'about'} {gain}"
+        " on average. All of it assumes that the scenario's model is right."
     )
 
 
@@ -58,7 +58,9 @@ def _verdict(result: RankingRecord, unit: Unit) -> Section:
             " already taken."
         )
     if result.verdict == "undecided":
-        return Section("undecided", "Undecided", sentences, warnings=warnings)
+        title, _, why = sentences[0].partition(": ")
+        sentences[0] = why[0].upper() + why[1:]
+        return Section("undecided", title, sentences, warnings=warnings)
     rows = [[name, _cell(value), units[name]] for name, value in best.design.items()]
     rows += [["Cost", figure(best.cost, 6), ""]] if best.cost is not None else []
     width = 3 if any(units.values()) else 2
@@ -92,8 +94,8 @@ def _ranking(result: RankingRecord, unit: Unit) -> Section:
         )
     if any(design.qualifier == "at least" for design in designs):
         text += (
-            " A design marked “at least” is placed by its lower bound, which may lie far below its"
-            " EIG."
+            " A design marked “at least” is placed by an estimate of its lower bound, which may"
+            " lie far below its EIG."
         )
     if count > _MOST_ROWS:
         text += f" The first {_MOST_ROWS} of {count:,} are shown; ranking.csv has them all."
@@ -205,7 +207,8 @@ def _sensitivity(analysis: Analysis, unit: Unit) -> Section:
 def _search(result: RankingRecord, unit: Unit) -> Section:
     if not (search := result.search):
         return Section("search", "")
-    rows, error = [], result.tolerance / 5
+    top = max((abs(stage.best or 0) for stage in search.stages), default=0)
+    rows, error = [], max(result.tolerance / 5, top / 5000)
     before: float | None = None
     for stage in search.stages:
         gain = ""
