@@ -1,5 +1,6 @@
 """What a report says beyond the ranking: what will be learned, slack, and sensitivity."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +10,7 @@ from boed.analysis.sensitivity import under_variants
 from boed.analysis.slack import Slack
 from boed.errors import BoedError
 from boed.evidence.experiment import Experiment
+from boed.evidence.meter import Meter, OutOfTime
 from boed.evidence.setup import Setup
 from boed.execution.runner import Runner
 from boed.ranking import default_tolerance
@@ -21,9 +23,12 @@ def analyse(setup: Setup, designs: list[Estimate], runner: Runner, seed: Seed) -
     best, notes = designs[0], []
     experiment = Experiment(setup, setup.problem.read_design(best.design))
     slack = Slack(experiment, best, runner, seed.spawn("slack"))
+    # Posteriors are not made through the runner. They may take half of the runs that are left.
+    most_runs = (runner.settings.max_model_runs or math.inf) / 2
+    limited = experiment.metered(Meter(runner.deadline, most_runs, by_calls=experiment.per_draw))
     parts: dict[str, Callable[[], dict[str, Any]]] = {
         "Simulated data": lambda: {"simulated": simulated_data(experiment, seed.spawn("data"))},
-        "What will be learned": lambda: what_is_learned(experiment, best, seed.spawn("learning")),
+        "What will be learned": lambda: what_is_learned(limited, best, seed.spawn("learning")),
     }
     tolerance = runner.settings.tolerance or default_tolerance(max(d.eig or 0 for d in designs))
     if verdict_of(designs, tolerance) == "undecided":
@@ -40,6 +45,8 @@ def analyse(setup: Setup, designs: list[Estimate], runner: Runner, seed: Seed) -
         try:
             found |= part()
             notes += found.pop("notes", [])
+        except OutOfTime:
+            notes.append(f"{title}: left out, because --max-seconds or --max-model-runs ran out.")
         except BoedError as error:
             place = f"{error.key}: " if error.key else ""
             notes.append(f"{title}: left out, because {place}{error.cause}.")

@@ -105,7 +105,7 @@ def attempts(experiment: Experiment, plan: Plan, seed: Seed) -> Iterator[Posteri
     if plates and len(plates.shared):
         yield _from_groups(integrand, plates, seed)
     elif experiment.setup.slow:
-        yield _from_pool(experiment, 1024, seed)
+        yield from (_from_pool(experiment, members, seed) for members in (1024, 4096))
     else:
         if plan.estimator in ("pool", "enumerate") or not integrand.dimension:
             yield _from_pool(experiment, int(np.clip(8 * plan.n_inner, 4096, 2**15)), seed)
