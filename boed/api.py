@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from boed import limits
-from boed.analysis.inspection import Inspection, inspect
+from boed.analysis.inspection import Inspection, check_problem, one_design
 from boed.comparison import Comparer
 from boed.convergence import run_study
-from boed.errors import InputError, suggestion
+from boed.errors import InputError
 from boed.estimators import AUTO, named
-from boed.evidence.consistency import check_likelihood
 from boed.evidence.experiment import Experiment
 from boed.evidence.preparation import prepare
 from boed.evidence.setup import Setup
@@ -23,7 +22,7 @@ from boed.execution.runner import Runner
 from boed.model.problem import Problem, Source
 from boed.model.variables import Design, Variable
 from boed.nested.examples import ANALYTIC_VALUE
-from boed.optimisation.search import Searcher, limits_reached, starting_points
+from boed.optimisation.search import Searcher, limits_reached
 from boed.optimisation.space import Space
 from boed.ranking import Entry, Ranker, Standing, default_tolerance, standings_of
 from boed.results import Estimate, Provenance, SearchRecord, VariableRecord
@@ -68,7 +67,7 @@ def observe(problem: Problem, design: Mapping[str, Any], outcome: Mapping[str, A
 
 def estimate(problem: Problem, design: Mapping[str, Any] | str, **options: Any) -> Estimate:
     """The EIG of one design, or of the candidate with this name."""
-    name, values = _one_design(_checked(problem), design)
+    name, values = one_design(_checked(problem), design)
     return rank(problem, {name: values}, **options).designs[0]
 
 
@@ -139,10 +138,10 @@ def compare(
     problem, settings = _prepared(problem, options)
     start, seed = time.time(), Seed(settings.seed).spawn("compare")
     with problem.working():
-        name, values = _one_design(problem, design)
+        name, values = one_design(problem, design)
         entry = Entry(name, "candidate", problem.read_design(values))
-        setup = prepare(problem, entry.design)
         with Runner(problem, settings) as runner:
+            setup = prepare(problem, entry.design)
             reference, tolerance = _reference(setup, entry, runner, seed)
             found = Comparer(
                 Experiment(setup, entry.design), reference, tolerance, runner, seed
@@ -175,21 +174,16 @@ def study(**options: Any) -> Study:
     )
 
 
-def check(problem: Problem, design: Mapping[str, Any] | str | None = None) -> Inspection:
-    """Run the model at every candidate, and describe its values at one design."""
-    with _checked(problem).working():
-        start = starting_points(space := Space(problem), Seed(0))[0]
-        setup = prepare(problem, space.design(start))
-        standings = standings_of(_candidates(problem), setup, AUTO)
-        name, values = _one_design(problem, design)
-        experiment = Experiment(setup, problem.read_design(values))
-        for trial in (experiment, *(s.pursuit.experiment for s in standings[:50] if s.pursuit)):
-            trial.outer(Seed(0), 8 if setup.slow else min(8 * trial.batch, 1024))
-        if setup.slow and experiment.has_plugin_likelihood and experiment.has_density:
-            check_likelihood(experiment, 100)
-        return inspect(
-            experiment, name, {s.entry.name: s.breaks for s in standings if s.breaks}, Seed(0)
-        )
+def check(
+    problem: Problem,
+    design: Mapping[str, Any] | str | None = None,
+    *,
+    max_seconds: float | None = None,
+) -> Inspection:
+    """Run the model at the candidates, and describe its values at one design."""
+    return check_problem(
+        _checked(problem), design, Settings.of(max_seconds=max_seconds).max_seconds
+    )
 
 
 def _reference(setup: Setup, entry: Entry, runner: Runner, seed: Seed) -> tuple[Estimate, float]:
@@ -225,26 +219,6 @@ def _prepared(problem: Problem, options: dict[str, Any]) -> tuple[Problem, Setti
 
 def _candidates(problem: Problem) -> list[Entry]:
     return [Entry(name, "candidate", design) for name, design in problem.candidates.items()]
-
-
-def _one_design(
-    problem: Problem, design: Mapping[str, Any] | str | None
-) -> tuple[str, Mapping[str, Any] | Design]:
-    if design is None:
-        design = next(
-            (name for name, values in problem.candidates.items() if not problem.breaks(values)),
-            None,
-        )
-    if design is None:
-        space = Space(problem)
-        return "an even spread", space.design(starting_points(space, Seed(0))[0])
-    if not isinstance(design, str):
-        return "design", design
-    if design not in problem.candidates:
-        raise InputError(
-            f"no candidate is named '{design}'{suggestion(design, problem.candidates)}"
-        )
-    return design, problem.candidates[design]
 
 
 def _runnable(problem: Problem, entries: list[Entry]) -> Design:

@@ -28,7 +28,6 @@ def is_discrete(target: Expression, model: Model) -> bool:
 
     for name in model.plan(target.names):
         if isinstance(node := model.nodes[name], Computed):
-            formula = getattr(node.evaluate, "__self__", None)
-            parts = [formula] if isinstance(formula, Expression) else map(Name, node.uses)
+            parts = [node.expression] if node.expression else map(Name, node.uses)
             known[name] = all(map(holds, parts))
     return holds(target)

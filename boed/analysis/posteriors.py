@@ -41,7 +41,7 @@ class Posteriors:
 
 
 def _outcomes(experiment: Experiment, seed: Seed, wanted: float) -> Outer:
-    by_memory = _MOST_ELEMENTS / _DRAWS / max(experiment.model.dimension, 1)
+    by_memory = _MOST_ELEMENTS / _DRAWS / max(experiment.model.dimension, experiment.readings, 1)
     count = min(max(min(wanted, by_memory), _FEWEST_OUTCOMES), _MOST_OUTCOMES)
     return experiment.outer(seed.spawn("outcomes"), 2 ** int(math.log2(count)), widen=False)
 

@@ -15,6 +15,7 @@ from boed.sampling import Seed
 
 _LEVELS = (0.05, 0.25, 0.5, 0.75, 0.95)
 _POSITIONS = 61
+_MOST_ELEMENTS = 2**21  # of the readings, over all the draws
 
 
 def single_readings(
@@ -65,11 +66,16 @@ def _along(
                 if values.shape[-2:-1] == grid.shape
             }
         else:
-            each = list(map(readings_at, grid))
+            first = readings_at(grid[0])
+            single = [name for name, values in first.items() if values.size == draws.shape[1]]
+            each = [
+                {name: values for name, values in readings_at(value).items() if name in single}
+                for value in (grid if single else ())
+            ]
             found = {
                 name: np.stack([readings[name].ravel() for readings in each])
-                for name, values in each[0].items()
-                if values.size == draws.shape[1] and all(name in readings for readings in each)
+                for name in single
+                if all(name in readings for readings in each)
             }
     except (BoedError, ValueError):  # the model needs this variable's own length, or is undefined
         return grid, {}
@@ -84,7 +90,10 @@ def _panels(experiment: Experiment, seed: Seed) -> dict[str, tuple[str | None, A
     """For each observation: the variable that it follows if any, positions, and readings there."""
     slow = experiment.setup.slow
     costly = experiment.cost_per_run > 5e3 or experiment.readings > 2000
-    draws = belief_draws(experiment, seed, 64 if slow else 256 if costly else 1024)
+    count = min(
+        64 if slow else 256 if costly else 1024, _MOST_ELEMENTS // (experiment.readings or 1)
+    )
+    draws = belief_draws(experiment, seed, max(count, 32))
     panels: dict[str, tuple[str | None, Array, Array]] = {}
     readings = single_readings(experiment, experiment.design, draws, seed, chances=True)
     for name, values in readings.items():

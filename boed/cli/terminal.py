@@ -103,7 +103,7 @@ def show_inspection(found: Inspection) -> None:
         say("The likelihood's log_prob agrees with its simulate.")
     for name, breaks in list(found.infeasible.items())[:20]:
         say(f"Warning: the candidate {name} is infeasible: {'; '.join(breaks)}.", "yellow")
-    say("The scenario is valid.", "green")
+    say("No fault was found so far." if found.unchecked else "The scenario is valid.", "green")
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from boed.formula.functions import common_shape
 from boed.model.nodes import shown
 from boed.model.ode import DEFAULT_TOLERANCE, SPEND, TOLERANCE, Dose, Ode
 from boed.model.ode_systems import Jump, Systems
+from boed.model.user_code import one_thread
 
 FAILED = "the solver failed: the solution blows up or a rate is not a number"
 
@@ -21,7 +22,8 @@ _EVALUATIONS = 300  # of the rates in a typical solve at the default tolerance, 
 
 def solve(ode: Ode, values: Values, tally: Tally | None) -> dict[str, Array]:
     """Each state at the times asked for. A system whose solve fails is NaN."""
-    return _Solver(ode, values, tally).solution()
+    with one_thread:
+        return _Solver(ode, values, tally).solution()
 
 
 class _Solver:

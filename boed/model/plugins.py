@@ -15,7 +15,7 @@ from boed.distributions.base import Distribution, Rule
 from boed.errors import InputError
 from boed.formula import Tally, Values
 from boed.model.nodes import shown
-from boed.model.user_code import fault, guarded, resolved
+from boed.model.user_code import calls, fault, guarded, one_thread, resolved
 
 _MOST_REMEMBERED = 2**23  # numbers, over all remembered calls of one process
 
@@ -84,7 +84,8 @@ class UserFunction:
                 lambda: self._given(batch, _culprit(call, count)),
             )
         else:
-            each = [self._one(function, batch, draw) for draw in range(count)]
+            with one_thread:  # for `_remembered`
+                each = [self._one(function, batch, draw) for draw in range(count)]
             if len({result.shape for result in each}) > 1:
                 raise InputError(f"{self.name} must return one shape for every draw")
             results = np.stack(each)
@@ -198,15 +199,16 @@ class PluginLaw:
 
     @property
     def plugin(self) -> Any:
-        if not self._instances:
-            found = resolved(self.code)
-            try:
-                plugin = found() if isinstance(found, type) else found
-            except Exception as error:
-                raise InputError(f"making the likelihood failed: {fault(error)}") from error
-            if not callable(getattr(plugin, "simulate", None)):
-                raise InputError("the likelihood needs a method simulate(params, design, rng)")
-            self._instances["plugin"] = plugin
+        with calls:
+            if not self._instances:
+                found = resolved(self.code)
+                try:
+                    plugin = found() if isinstance(found, type) else found
+                except (Exception, SystemExit) as error:
+                    raise InputError(f"making the likelihood failed: {fault(error)}") from error
+                if not callable(getattr(plugin, "simulate", None)):
+                    raise InputError("the likelihood needs a method simulate(params, design, rng)")
+                self._instances["plugin"] = plugin
         return self._instances["plugin"]
 
     def evaluate(self, values: Values, tally: Tally | None = None) -> PluginLikelihood:

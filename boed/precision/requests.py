@@ -118,7 +118,7 @@ def last_resort(experiment: Experiment, allowance: Allowance) -> Request | None:
     """Where the bounds stay far apart, a fitted posterior may still give a useful lower one."""
     count = final_replicates(experiment) // 2
     for n_inner in (4096, 2048, 512, 128):
-        size = Size(n_inner // 2, n_inner)
+        size = FALLBACK.within(experiment, Size(n_inner // 2, n_inner), math.inf)
         work = count * FALLBACK.cost(experiment, size)
         if allowance.covers(Allowance(2 * work, count * FALLBACK.runs(experiment, size))):
             return Request(FALLBACK, size, count, LAST, work)
