@@ -94,7 +94,7 @@ def forecast(
     least = estimator.first(experiment).n_outer
     if seen.dominated(tolerance) or seen.outer_size < ENOUGH_OUTER:
         least = max(least, int(base * max(4 * seen.dominated(tolerance), 500 / seen.outer_size)))
-    options, n_inner = [], seen.size.n_inner
+    options, n_inner, floor = [], seen.size.n_inner, (seen.floor + seen.unseen) / 2
     # From a small pilot, Sobol points gain faster than the square-root law says.
     small = seen.size.n_outer <= (512 if len(seen.replicates) < count else 128)
     power = 1.7 if small and seen.se * t > tolerance and not experiment.solving else 2
@@ -107,9 +107,7 @@ def forecast(
         shrink = n_inner / seen.size.n_inner
         spread, bias = t * _spread(seen, shrink), gap / shrink / 2
         room = max(_AIM * tolerance - bias, 0.25 * tolerance, bias / 4)
-        wanted = min(
-            max(base * (spread / room) ** power, base * t * seen.floor / room, least), 1e12
-        )
+        wanted = min(max(base * (spread / room) ** power, base * t * floor / room, least), 1e12)
         size = fitted_size(experiment, estimator, wanted, n_inner)
         while (
             not allowance.covers(cost := needs(experiment, seen, size, count)) and size.n_outer > 2
@@ -117,7 +115,7 @@ def forecast(
             wanted /= 1.1 if cost.work < 16 * allowance.work else 8
             size = fitted_size(experiment, estimator, wanted, n_inner, snug=True)
         share = base / (size.n_outer * size.rounds)
-        width = bias + max(spread * share ** (1 / power), t * seen.floor * share)
+        width = bias + max(spread * share ** (1 / power), t * floor * share)
         if allowance.covers(cost):
             reaches = width <= 1.001 * _AIM * tolerance and size.n_outer * size.rounds >= least
             options.append(Forecast(estimator, size, cost, width, reaches))
