@@ -15,6 +15,8 @@ generated.add_argument("--workers", type=int, default=2)
 generated.add_argument(
     "--write", type=Path, help="only write the first seed's files to this folder"
 )
+generated.add_argument("--max-seconds", type=float, help="a clock on each run, for a quick look")
+generated.add_argument("--invariances", action="store_true", help="check larger models instead")
 arguments = parser.parse_args()
 module = importlib.import_module(f"benchmarks.{arguments.benchmark}")
 if arguments.benchmark != "generated":
@@ -22,4 +24,8 @@ if arguments.benchmark != "generated":
 elif arguments.write:
     module.write(arguments.first, arguments.write)
 else:
-    module.main(arguments.first, arguments.count, arguments.workers)
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    if arguments.invariances:
+        module.check_invariances(seeds, arguments.workers)
+    else:
+        module.main(seeds, arguments.workers, arguments.max_seconds)

@@ -1,13 +1,16 @@
 """How often default intervals hold the true EIG of random scenarios. Seconds are CPU time."""
 
 from collections import Counter
+from collections.abc import Callable, Iterator
 from concurrent.futures import as_completed
+from functools import partial
 from pathlib import Path
 
 import loky
 import numpy as np
 
-from benchmarks.common import heading, row
+from benchmarks.common import T, heading, row
+from tests.generated import invariances
 from tests.generated.judge import Trial, trial
 from tests.generated.scenarios import generate
 
@@ -20,14 +23,37 @@ def write(seed: int, folder: Path) -> None:
     print(scenario.truth, *scenario.tags, sep="\n")
 
 
-def main(first: int, count: int, workers: int) -> None:
-    trials = []
+def _each(work: Callable[[int], T], seeds: range, workers: int) -> Iterator[T]:
     with loky.ProcessPoolExecutor(workers, env={"OPENBLAS_NUM_THREADS": "1"}) as executor:
-        futures = [executor.submit(trial, seed) for seed in range(first, first + count)]
-        for future in as_completed(futures):
-            trials.append(future.result())
-            if trials[-1].fault:
-                print(trials[-1], flush=True)
+        for future in as_completed([executor.submit(work, seed) for seed in seeds]):
+            yield future.result()
+
+
+def _invariance(seed: int) -> tuple[str, str | None]:
+    name = invariances.name_of(seed)
+    try:
+        found = invariances.claim(seed)
+        fault = found.fault
+    except Exception as error:
+        found, fault = error, "error"
+    if fault:
+        print(f"seed {seed} {fault}: {name}: {found!r}", flush=True)
+    return name, fault
+
+
+def check_invariances(seeds: range, workers: int) -> None:
+    found = Counter(_each(_invariance, seeds, workers))
+    heading("Invariance", "Held", "Broken", "Unconverged", "Errors")
+    for name in invariances.INVARIANCES:
+        row(name, *(found[name, fault] for fault in (None, "broken", "unconverged", "error")))
+
+
+def main(seeds: range, workers: int, max_seconds: float | None) -> None:
+    trials = []
+    for found in _each(partial(trial, max_seconds=max_seconds), seeds, workers):
+        trials.append(found)
+        if found.fault:
+            print(found, flush=True)
     redraws = [redraw for t in trials for redraw in t.redraws]
     heading(
         "Category",

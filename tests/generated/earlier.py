@@ -21,7 +21,7 @@ def _row(dice, readings, truth, d, censor=False):
     cells = {"d": d} | {k: repr(float(x)) for k, x in readings.cells(*seen).items()}
     law, y = laws[0], seen[0]
     if censor and "y" in cells and law.low + law.discrete < y < law.high - law.discrete:
-        sign = dice.pick("<", ">")
+        sign = "<" if law.discrete and y == 0 else dice.pick("<", ">")
         side = law.discrete * (1 if sign == "<" else -1)
         limit = y + side / 2
         written = limit if dice.pick(True, False, False, False) else y + side

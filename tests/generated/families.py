@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy import stats
 
 from .dice import rounded
 from .formulas import exp, formula, vector
-from .laws import Censored, Listed, Plain, Truncated, Unresolved, columns
+from .laws import Beta, Censored, Counts, Listed, Plain, Truncated, Unresolved, columns
 
 _Z95 = float(stats.norm.ppf(0.95))
 
@@ -91,10 +92,6 @@ def _by_range(draw, meaning):
     return Family("", draw, meaning, written)
 
 
-def _plain(family):
-    return lambda *arguments: Plain(family, *arguments)
-
-
 _LOCATED, _SHAPED = "location, scale", "scale, shape"
 
 FAMILIES = {
@@ -111,9 +108,9 @@ FAMILIES = {
     "student_t(df, loc, scale)": Family(
         "location, scale, shape",
         lambda s: (s.shape((3, 30), (1, 2.5)), *_located(s)),
-        _plain(stats.t),
+        partial(Plain, stats.t),
     ),
-    "laplace(loc, scale)": Family(_LOCATED, _located, _plain(stats.laplace)),
+    "laplace(loc, scale)": Family(_LOCATED, _located, partial(Plain, stats.laplace)),
     "uniform(low, high)": Family(
         _LOCATED,
         _located,
@@ -126,8 +123,8 @@ FAMILIES = {
         lambda m, s: Plain(stats.loguniform, np.exp(m - 2 * s), np.exp(m + 2 * s)),
         lambda m, s: (exp(m - 2 * s), exp(m + 2 * s)),
     ),
-    "beta(a, b)": Family("shape, second shape", _beta, _plain(stats.beta)),
-    "beta(q05=, q95=)": _by_range(_beta, _plain(stats.beta)),
+    "beta(a, b)": Family("shape, second shape", _beta, Beta),
+    "beta(q05=, q95=)": _by_range(_beta, Beta),
     "gamma(shape, rate=)": Family(_SHAPED, _gamma, _scaled_gamma, lambda k, s: (k, 1 / s)),
     "gamma(shape, scale=)": Family(_SHAPED, _gamma, _scaled_gamma),
     "gamma(q05=, q95=)": _by_range(_gamma, _scaled_gamma),
@@ -139,8 +136,8 @@ FAMILIES = {
     "categorical(probs)": Family(
         "chance, shape", shares, lambda *p: Listed(columns(*p)), lambda *p: [vector(p)]
     ),
-    "binomial(n, p)": Family("chance", _binomial, _plain(stats.binom)),
-    "poisson(rate)": Family("scale", lambda s: [_rate(s)], _plain(stats.poisson)),
+    "binomial(n, p)": Family("chance", _binomial, partial(Counts, stats.binom)),
+    "poisson(rate)": Family("scale", lambda s: [_rate(s)], partial(Counts, stats.poisson)),
     "negative_binomial(mean=, dispersion=)": Family(
         _SHAPED, _negative_binomial, lambda mean, r: Plain(stats.nbinom, r, r / (r + mean))
     ),

@@ -1,6 +1,6 @@
 """Quadrature over the parameters, in normal scores, laid out along a target's level sets."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
@@ -12,6 +12,7 @@ _REACH = 9.0  # the furthest normal score, which data may pull the posterior tow
 _NEGLIGIBLE = np.log(1e-7)  # of the highest density; the mass left out is about 1e-8
 _FINEST_SCAN = 20_000  # panels, where they are cheap: enough to see each mode of a periodic model
 _MOST_COUNTS = 1500
+_BISECTIONS = 12
 _GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
 
 
@@ -21,6 +22,7 @@ class Nodes:
 
     values: dict
     log_weights: np.ndarray
+    lost: float = 0.0  # the share of the mass that the grid is known to get wrong
 
     def __getitem__(self, rows):
         return Nodes({k: x[rows] for k, x in self.values.items()}, self.log_weights[rows])
@@ -165,11 +167,18 @@ class Posterior:
         parameter and its derivative in `t`, which is zero off the branch.
         """
         pilot = self.product(64)
-        levels = np.linspace(0, 1, panels + 1)
+        levels = (1 - np.cos(np.linspace(0, np.pi, panels + 1))) / 2
         edges = tempered_quantiles(target(pilot.values).ravel(), pilot.weights, levels)
-        t, log_widths = (x[:, None] for x in _gauss(np.unique([*edges, *breaks])))
+        # Even in the log of the distance from zero, so that a panel may span decades.
+        unit = abs(edges[edges != 0]).min()
+        u, log_widths = (
+            x[:, None] for x in _gauss(np.arcsinh(np.unique([*edges, *breaks]) / unit))
+        )
+        t, log_widths = unit * np.sinh(u), log_widths + np.log(unit * np.cosh(u))
         start = Nodes({"t": t, "level": np.arange(len(t))[:, None]}, log_widths)
-        return self._weighed(_joined(*(self._branch(start, panels, *b) for b in branches)))
+        nodes = self._weighed(_joined(*(self._branch(start, panels, *b) for b in branches)))
+        own, due = (special.logsumexp(n.log_weights) for n in (nodes, pilot))
+        return replace(nodes, lost=abs(own - due))
 
     def _branch(self, start, panels, along, solve):
         other = "b" if along == "a" else "a"
@@ -181,12 +190,23 @@ class Posterior:
             density = np.where(np.isfinite(density), density, -np.inf) + stats.norm.logpdf(z)
             return density, {along: x, other: solved}
 
-        scan = np.linspace(self.spans[along][0][0], self.spans[along][-1][1], 1500)
+        scan = np.linspace(self.spans[along][0][0], self.spans[along][-1][1], 1000)
         density = at(scan[None])[0]
-        held = density >= density.max(1, keepdims=True) + _NEGLIGIBLE * (3 if self.rows else 1)
-        half = (scan[1] - scan[0]) / 2
-        low, high = scan[held.argmax(1)] - half, scan[::-1][held[:, ::-1].argmax(1)] + half
-        z, log_widths = _gauss(np.linspace(low, high, panels + 1, axis=1))
+        least = density.max(1, keepdims=True) + _NEGLIGIBLE * (3 if self.rows else 1)
+        held = density >= least
+        inside = np.stack([scan[held.argmax(1)], scan[::-1][held[:, ::-1].argmax(1)]], axis=1)
+        outside = inside + np.array([-1, 1]) * (scan[1] - scan[0])
+        bounded = at(outside)[0] == -np.inf
+        for _ in range(_BISECTIONS):
+            middle = (inside + outside) / 2
+            holds = at(middle)[0] >= least
+            inside, outside = np.where(holds, middle, inside), np.where(holds, outside, middle)
+        # Crowd the points towards a bound of the other parameter: its density may be infinite.
+        even, log_widths = _gauss(np.linspace(0, 1, panels + 1))
+        crowding = 1 + 2 * bounded[:, :1], 1 + 2 * bounded[:, 1:]
+        low, length = inside[:, :1], np.diff(inside)
+        z = low + length * stats.beta.cdf(even, *crowding)
+        log_widths = log_widths + np.log(length) + stats.beta.logpdf(even, *crowding)
         density, values = at(z)
         nodes = start.crossed(density + log_widths, **values)
         return nodes[nodes.log_weights.ravel() > -np.inf]

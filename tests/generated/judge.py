@@ -67,13 +67,13 @@ def interval(estimate):
     return low, math.inf if high is None else high
 
 
-def trial(seed):
+def trial(seed, **options):
     scenario = generate(seed)
     with tempfile.TemporaryDirectory() as folder:
         path, data = scenario.write(Path(folder))
         start = time.process_time()
         try:
-            estimate = boed.rank(boed.load(path, data=data), workers=1).best
+            estimate = boed.rank(boed.load(path, data=data), workers=1, **options).best
             outcome = {"interval": interval(estimate), "converged": estimate.converged}
         except (boed.InputError, boed.RunError) as error:
             outcome = {"refusal": " ".join(str(error).replace(folder, ".").split())}

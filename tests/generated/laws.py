@@ -11,7 +11,7 @@ class Unresolved(Exception):
 
 
 # The cost of one value of a distribution function, where the normal's is 1.
-_PRICES = {"t": 4, "gamma": 3, "poisson": 3, "beta": 5, "betaprime": 6, "binom": 5, "nbinom": 5}
+_PRICES = {"t": 4, "gamma": 3, "poisson": 3, "beta": 5, "betaprime": 6, "binom": 3, "nbinom": 7}
 
 
 class Law:
@@ -46,6 +46,49 @@ class Plain(Law):
         if method == "log_density":
             method = "logpmf" if self.discrete else "logpdf"
         return lambda *x: getattr(self.family, method)(*x, *self.arguments, **self.keywords)
+
+
+class Beta(Plain):
+    """scipy's survival function is ten times as slow as its distribution function."""
+
+    def __init__(self, a, b):
+        super().__init__(stats.beta, a, b)
+
+    def sf(self, x):
+        a, b = self.arguments
+        small = x < 1e-4  # 1 - x would lose its digits
+        exact = self.family.sf(np.where(small, x, np.nan), a, b)
+        return np.where(small, exact, self.family.cdf(1 - x, b, a))
+
+
+class Odds(Plain):
+    """Of a beta variable, which keep their digits where it is near 1."""
+
+    def __init__(self, a, b):
+        super().__init__(stats.betaprime, a, b)
+
+    def cdf(self, x):
+        a, b = self.arguments
+        x, small = np.maximum(x, 0), x < 1
+        tail = special.betainc(
+            np.where(small, a, b), np.where(small, b, a), np.minimum(x, 1) / (1 + x)
+        )
+        return np.where(small, tail, 1 - tail)
+
+
+class Counts(Plain):
+    """Poisson or binomial. Quantiles only place cells, limits and data, so they may be rough."""
+
+    def _quantile(self, exact, q, z):
+        mean, sd = self.mean(), self.std()
+        vast = sd > 300  # scipy's quantiles are then slow, and at last NaN
+        return np.where(vast, np.round(mean + sd * z), exact(np.where(vast, np.nan, q)))
+
+    def ppf(self, q):
+        return self._quantile(self.__getattr__("ppf"), q, special.ndtri(q))
+
+    def isf(self, q):
+        return self._quantile(self.__getattr__("isf"), q, -special.ndtri(q))
 
 
 class Truncated(Law):

@@ -16,7 +16,11 @@ from scipy import special
 from .grids import Posterior, tempered_quantiles
 from .laws import Censored, Listed, Unresolved
 
-WORK = 3e7  # in values of the normal distribution function: about two seconds
+_MOST_WORK = 3e7  # in values of the normal distribution function: about two seconds
+_LEAST_WORK = 5e5  # the coarsest grids can agree by chance, and finer ones cost little
+_WORK_OF_A_GRID = 5e4
+_WORK_OF_A_POINT = 60  # mostly the quantile of a prior
+_WORK_OF_A_GROUP = 1500
 _SHARE_OF_TOLERANCE = 0.1
 _POOL = 2048  # outcomes that place the cells
 _KNOTS = 96
@@ -130,7 +134,7 @@ def _groups(labels):
 
 
 def _estimate(model, posterior, knots, fineness, work):
-    """The EIG at one resolution, and the work that is left."""
+    """The EIG at one resolution, the error that the grid owns to, and the work that is left."""
     panels, cells = (8, 24) if len(posterior.continuous) == 2 else (20, 32)
     nodes = model.goal.grid(posterior, round(panels * fineness))
     laws, weights = _laws(model, nodes), nodes.weights
@@ -142,8 +146,9 @@ def _estimate(model, posterior, knots, fineness, work):
         for law, k, (e, _) in zip(laws, knots, edges, strict=True)
     ]
     work -= len(weights) * sum((law.price + 0.5) * n for law, n in zip(laws, sizes, strict=True))
-    work -= len(weights) * (math.prod(sizes) / 300 + math.prod(sizes[:-1]) / 5 + 30)
-    work -= math.prod(sizes) * (1 + len(groups or ())) / 3 + 1500 * len(groups or ())
+    work -= len(weights) * (math.prod(sizes) / 300 + math.prod(sizes[:-1]) / 5 + _WORK_OF_A_POINT)
+    work -= math.prod(sizes) * (1 + len(groups or ())) / 3 + _WORK_OF_A_GROUP * len(groups or ())
+    work -= _WORK_OF_A_GRID
     if work < 0:
         raise Unresolved("too much work")
     tables = [_tables(law, *e, len(weights)) for law, e in zip(laws, edges, strict=True)]
@@ -153,24 +158,24 @@ def _estimate(model, posterior, knots, fineness, work):
     )
     if not np.isfinite(fine):
         raise Unresolved("not representable")
-    if fine - middle < 1e-12:
-        return fine, work
-    # The loss halves with the width where a density jumps, and is quartered where it is smooth.
-    return fine + (fine - middle) / (np.clip((middle - coarse) / (fine - middle), 2, 4) - 1), work
+    if fine - middle > 1e-12:
+        # The loss halves with the width where a density jumps, and is quartered where it is smooth.
+        fine += (fine - middle) / (np.clip((middle - coarse) / (fine - middle), 2, 4) - 1)
+    return fine, 2 * nodes.lost * fine, work
 
 
-def solve(model, work=WORK, share=_SHARE_OF_TOLERANCE):
+def solve(model):
     """`model` has `laws` of the parameters, `rows` of data, `parts` of the outcome and a `goal`."""
     with np.errstate(all="ignore"):
         posterior = Posterior(model.laws, model.rows)
         pilot = posterior.product(48 if len(posterior.continuous) == 2 else 400)
         if not model.parts(pilot[:1].values | {"d": 1.0}):
             return Truth(0.0, 0.0)
-        knots, found = _knots(model, pilot), []
+        knots, found, work = _knots(model, pilot), [], _MOST_WORK
         while True:
-            eig, work = _estimate(model, posterior, knots, 2 ** (len(found) / 2), work)
+            eig, least_error, work = _estimate(model, posterior, knots, 2 ** (len(found) / 2), work)
             found.append(eig)
-            if len(found) >= 3:
-                error = max(1.5 * abs(eig - found[-2]), abs(eig - found[-3]) / 2)
-                if error < share * tolerance(eig):
+            if len(found) >= 3 and work < _MOST_WORK - _LEAST_WORK:
+                error = max(1.5 * abs(eig - found[-2]), abs(eig - found[-3]) / 2, least_error)
+                if error < _SHARE_OF_TOLERANCE * tolerance(eig):
                     return Truth(float(eig), float(error))

@@ -10,7 +10,7 @@ from .arguments import Arguments, Signal
 from .dice import rounded
 from .families import FAMILIES, WRAPPERS, call, limited, piece, shares, wrapped
 from .formulas import DESIGN, sigmoid, sin, tanh, variable, vector
-from .laws import Listed, Plain, Unresolved, columns, multinomial, tallies
+from .laws import Listed, Odds, Plain, Unresolved, columns, multinomial, tallies
 from .summaries import summary
 
 
@@ -46,10 +46,12 @@ class Source:
         }
         return Arguments(dice, purpose, designed, self.gain)
 
-    def scalar(self, purpose, signatures=None, wrappers=()):
+    def scalar(self, purpose, signatures=None, wrappers=(), roles=None):
         signature = self.dice.kind(purpose, signatures or INFORMATIVE)
         self.dice.tags.add(f"{purpose.split()[0]}:{signature}")
-        roles = _SUMMED[signature] if signatures is _SUMMED else FAMILIES[signature].roles
+        roles = roles or (
+            _SUMMED[signature] if signatures is _SUMMED else FAMILIES[signature].roles
+        )
         arguments = self.arguments(purpose, roles.split(", "))
         base = wrapped(self.dice, purpose, piece(signature, arguments), wrappers, self.typical)
         return base, set(arguments.signals)
@@ -82,6 +84,14 @@ def _once(base, roles):
 
 def _one(source):
     return _once(*source.scalar("reading", wrappers=source.dice.kind("wrappers", _WRAPPINGS)))
+
+
+def _sharp(source):
+    """Worth several nats."""
+    source = replace(source, gain=source.dice.log_uniform(25, 250))
+    wrappers = source.dice.kind("wrappers", [[], [], [], ["censored"]])
+    signatures = [*_LOCATED, "normal(q05=, q95=)", "uniform(low, high)"]
+    return _once(*source.scalar("reading", signatures, wrappers, roles="location"))
 
 
 def _two(source):
@@ -249,7 +259,7 @@ def _dirichlet(source):
 
     def parts(v):
         i, j = (a.value(v) for a in alpha)
-        return [Plain(stats.betaprime, i, j + third), Plain(stats.betaprime, j, third)]
+        return [Odds(i, j + third), Odds(j, third)]
 
     def elements(x, y):
         return x / (1 + x), y / (1 + y) / (1 + x), 1 / (1 + y) / (1 + x)
@@ -270,6 +280,7 @@ def _multinomial(source):
 
 READINGS = {
     "one": _one,
+    "sharp": _sharp,
     "two": _two,
     "ancillary": _ancillary,
     "no repeats": _none,

@@ -11,17 +11,18 @@ import numpy as np
 from .dice import Dice
 from .earlier import DATA
 from .goals import GOALS, Goal
-from .laws import Unresolved
+from .laws import Censored, Truncated, Unresolved
 from .oracle import Truth, solve
 from .priors import PRIORS, flat_or_normal
 from .readings import READINGS, Source
 
 EIG_RANGE = (3e-4, 6)
+_DEFINED_TO = 5.5  # normal scores; a model may be undefined beyond 5
 
 # How often each kind is drawn, where that is not once.
 _WEIGHTS = {
     "parameters": {"single": 9, "independent": 6, "dependent": 3},
-    "readings": {"one": 8, "few repeats": 2, "many repeats": 2, "array of repeats": 2},
+    "readings": {"one": 8, "sharp": 3, "few repeats": 2, "many repeats": 2, "array of repeats": 2},
     "goal": {"everything": 4, "named": 3, "combined": 5, "predict": 2},
     "data": {"none": 12, "few rows": 2, "censored rows": 2, "in the tail": 2, "at one design": 0},
 }
@@ -78,10 +79,27 @@ def _kind(dice, question, kinds):
     return dice.tagged(question, [k for k in kinds for _ in range(_WEIGHTS[question].get(k, 1))])
 
 
+def _check_defined(prior, readings, goal, doses):
+    """Every distribution, read or not, must be valid, with digits to spare, all over the prior."""
+    edge = _DEFINED_TO * np.linspace(-1, 1, 5)
+    values = prior.at_scores([np.repeat(edge, 5), np.tile(edge, 5)])
+    laws = [law(values) for law in prior.laws.values()]
+    laws += [law for d in doses for law in readings.single(values | {"d": d})]
+    for law in laws + ([goal.future(values | {"d": 1.0})] if goal.future else []):
+        if not np.isfinite(law.at_score(0.0)).all():
+            raise Unresolved("not representable")
+        while isinstance(law, Censored | Truncated):
+            law = law.base
+        low, high = law.at_score(-1.0), law.at_score(1.0)
+        if not law.discrete and law.name != "beta" and (high - low <= 1e-13 * abs(high)).any():
+            raise Unresolved("not representable")
+
+
 def draw(dice):
     readings_kind = _kind(dice, "readings", READINGS)
     periodic = readings_kind == "periodic"
-    prior = (flat_or_normal if periodic else PRIORS[_kind(dice, "parameters", PRIORS)])(dice)
+    priors = ["single"] if readings_kind == "sharp" else PRIORS
+    prior = (flat_or_normal if periodic else PRIORS[_kind(dice, "parameters", priors)])(dice)
     parameters = prior.parameters()
     gain = dice.log_uniform(0.4, 150 if len(parameters) == 1 else 12)
     signals = [parameter.signal(dice) for parameter in parameters]
@@ -95,6 +113,7 @@ def draw(dice):
         data_kind = _kind(dice, "data", DATA)
     rows = DATA[data_kind](dice, prior, readings)
     design = {"d": 1.0} | readings.design
+    _check_defined(prior, readings, goal, np.ravel(design["d"]))
     forms = {"d": {"low": 0.1, "high": 2}, "n": {"low": 0, "high": 10_000, "integer": True}}
     sections = {
         "parameters": prior.lines,

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import stats
 
-from .laws import Listed, Plain, Unresolved, multinomial
+from .laws import Counts, Listed, Odds, Plain, Unresolved, multinomial
 
 _MOST_APART = 3  # readings that can be integrated over one by one
 _MOST_KINDS = 4  # of count, for their tallies to be listed
@@ -25,8 +25,8 @@ _SUMMARIES = {
     "halfnorm": ({"scale"}, lambda n, roles, _, sd: _normal(n, roles, 0, sd)),
     "laplace": ({"scale"}, lambda n, roles, _, scale: [Plain(stats.gamma, n, 0, scale)]),
     "gamma": ({"scale"}, lambda n, roles, k, _, scale: [Plain(stats.gamma, n * k, 0, scale)]),
-    "poisson": ({"scale"}, lambda n, roles, rate: [Plain(stats.poisson, n * rate)]),
-    "binom": ({"chance"}, lambda n, roles, trials, p: [Plain(stats.binom, n * trials, p)]),
+    "poisson": ({"scale"}, lambda n, roles, rate: [Counts(stats.poisson, n * rate)]),
+    "binom": ({"chance"}, lambda n, roles, trials, p: [Counts(stats.binom, n * trials, p)]),
     "nbinom": ({"scale"}, lambda n, roles, r, p: [Plain(stats.nbinom, n * r, p)]),
 }
 
@@ -34,7 +34,7 @@ _SUMMARIES = {
 def summary(law, n, roles):
     """The laws of independent statistics that teach what `n` readings from `law` do."""
     if law.name == "beta":
-        law = Plain(stats.betaprime, *law.arguments)  # odds keep their digits near 1
+        law = Odds(*law.arguments)
     if n <= 1:
         return [law] * n
     allowed, statistics = _SUMMARIES.get(law.name, (set(), None))
