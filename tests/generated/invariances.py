@@ -123,10 +123,10 @@ def _company(dice, model, rank):
 
 
 def _company_predicting(dice, model, rank):
-    """Nested Monte Carlo need not converge, so a small share of the budget will do."""
+    """Nested Monte Carlo converges slowly, so a wide tolerance must do."""
     (target,) = aimed(model, 1).targets
     sections = replace(model, predict=f"normal({target}, 0.5)").sections()
-    options = {"estimator": "nmc", "effort": 0.02}
+    options = {"estimator": "nmc", "tolerance": 0.05}
     alone, beside = (rank(sections, company, **options) for company in ((), (3, 0.1)))
     return Claim(alone, beside, must_converge=False)
 
