@@ -10,7 +10,7 @@ import numpy as np
 
 from boed import limits
 from boed.arrays import Array, lift
-from boed.distributions.borrowed import ScipyPrior
+from boed.distributions.borrowed import borrowed
 from boed.distributions.catalogue import CATALOGUE, Law
 from boed.errors import InputError, located, suggestion
 from boed.formula import Call, Expression, Name, Tally, Values, is_name, parse
@@ -152,25 +152,16 @@ class Assembly:
 
     def _add_parameters(self) -> None:
         for name, section in self.scenario.parameters.items():
-            key, prior = self._claim(name, "parameters"), section.prior
+            with located(key := self._claim(name, "parameters")):
+                prior = section.prior if isinstance(section.prior, str) else borrowed(section.prior)
             law: AnyLaw
             uses: frozenset[str] = frozenset()
             if isinstance(prior, str):
                 law, uses = self._law(prior, key)
                 if law.family == "censored":
                     raise InputError("censored is for observations; a prior can be truncated", key)
-            elif hasattr(prior, "ppf") or hasattr(prior, "icdf"):
-                law = ScipyPrior(prior)
-            elif hasattr(prior, "cov") and hasattr(prior, "mean"):
-                law, _ = self._law(f"mvnormal({prior.mean.tolist()}, {prior.cov.tolist()})", key)
-            elif hasattr(prior, "alpha"):
-                law, _ = self._law(f"dirichlet({prior.alpha.tolist()})", key)
             else:
-                raise InputError(
-                    'expected a distribution, such as "normal(0, 1)"; known values go under'
-                    " [constants]",
-                    key,
-                )
+                law = prior
             with located(key):
                 check_size(tuple(section.size))
             self.nodes[name] = Parameter(key, uses, law, tuple(section.size))
