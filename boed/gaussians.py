@@ -43,6 +43,11 @@ def fit_gaussians(points: Array, weights: Array, most: int, seed: Seed) -> Gauss
     return best
 
 
+def refitted(fit: Gaussians, points: Array, weights: Array) -> Gaussians:
+    """The same components, moved to suit other points."""
+    return _expectation_maximisation(points, weights, shares(fit.log_parts(points)))
+
+
 def _scattered(white: Array, weights: Array, count: int, generator: np.random.Generator) -> Array:
     """Memberships about random centres, spread out as k-means++ does."""
     centres = white[[generator.choice(len(white), p=weights)]]
