@@ -38,8 +38,9 @@ def fit_mixture(table: Mapping[str, Array], weights: Array, pattern: Array) -> M
         options += [] if option in options else [option]
     options.sort(key=lambda each: _on_scales(table, each, weights, pattern, 1).gaussians.criterion)
     fits = [_on_scales(table, options[0], weights, pattern, _MOST_COMPONENTS)]
-    if len(table) > 1 and options[0] != plain and len(fits[0].patterns) > pattern.max() + 1:
-        fits.append(_on_scales(table, plain, weights, pattern, _MOST_COMPONENTS))  # for clusters
+    if len(fits[0].patterns) > pattern.max() + 1:  # one Gaussian was then no guide
+        others = (option for option in options[1:] if option in (chosen, plain))
+        fits += [_on_scales(table, each, weights, pattern, _MOST_COMPONENTS) for each in others]
     return min(fits, key=lambda fit: fit.gaussians.criterion)
 
 
@@ -72,7 +73,8 @@ def _on_scales(
         means.append(np.zeros((len(fit.shares), len(table))))
         roots.append(np.zeros((len(fit.shares), len(table), len(table))))
         means[-1][:, free], roots[-1][:, free[:, None], free] = fit.means, fit.roots
-        criterion += fit.criterion
+        # A group counts by its weight, as the slopes do, and not by its own number of rows.
+        criterion += fit.criterion * effective * np.square(weights[members]).sum() / mass
     whole = Gaussians(np.concatenate(shares), np.vstack(means), np.vstack(roots), criterion)
     return Mixture(chosen, whole, np.repeat(np.arange(len(masses)), [len(s) for s in shares]))
 

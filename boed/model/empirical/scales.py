@@ -17,7 +17,7 @@ _SEARCHED_ROWS = 5_000
 _HEAVINESS = (0.05, 0.1, 0.15, 0.22, 0.3, 0.45, 0.7, 1.0, 1.5)  # 1 is like Cauchy's
 _HEAVY = 1.0  # excess kurtosis from which power-law tails are always tried
 _SKEW_BOUNDS = ((-1, 1.5), (-1.5, 1.5), (-0.9, 0.4))  # log width, shift and log power
-_NORMAL = 9.2  # the 99% point of Jarque and Bera's statistic
+_JARQUE_BERA, _LILLIEFORS = 9.2, 1.04  # the 99% points of these tests of normality
 
 
 @dataclass(frozen=True)
@@ -127,8 +127,9 @@ def scales(values: Array) -> list[Scale]:
     low, high = least - (ordered[near] - least) / near, most + (most - ordered[-1 - near]) / near
     floor, ceiling = sides(values)
     edge = max(min(least - floor, ceiling - most, most - least), 1e-9 * (most - least))
-    low = max(low, floor) if least > floor else low
-    high = min(high, ceiling) if most < ceiling else high
+    # A side that is only a few spacings away is the bound itself.
+    low = floor if 0 < least - floor < ordered[near] - least else low
+    high = ceiling if 0 < ceiling - most < most - ordered[-1 - near] else high
     found = [Scale("plain", floor, ceiling, edge), Scale("probit", low, high, fitted_bounds=2)]
     if np.isinf(ceiling):
         found.append(Scale("above", low, fitted_bounds=1))
@@ -154,16 +155,12 @@ def best_scale(column: Array, weights: Array) -> Scale:
         fitted = scale.fitted_bounds + 0.2 * (scale.kind != "plain") + 2 * bool(scale.warp)
         return fit.criterion - 2 * effective * (weights @ log_slope) + fitted * np.log(effective)
 
-    def normal(scale: Scale) -> bool:
-        skew, excess = _shape(scale.free(values)[0], weights)
-        return bool(effective * (skew**2 / 6 + excess**2 / 24) < _NORMAL)
-
     options = scales(column)
     best = min(options, key=lambda scale: criterion(scale, 1))
-    if normal(best):
+    if _seems_normal(free := best.free(values)[0], weights):
         return best
-    options.append(dataclasses.replace(best, warp=Skew.fitted(best.free(values)[0], weights)))
-    if normal(options[-1]) and _shape(best.free(values)[0], weights)[1] < _HEAVY:
+    options.append(dataclasses.replace(best, warp=Skew.fitted(free, weights)))
+    if _seems_normal(options[-1].free(values)[0], weights) and _shape(free, weights)[1] < _HEAVY:
         return options[-1]
     for scale in [scale for scale in options if not (scale.fitted_bounds or scale.warp)]:
         free = scale.free(values)[0]
@@ -175,6 +172,18 @@ def best_scale(column: Array, weights: Array) -> Scale:
             heavy = (dataclasses.replace(scale, warp=each) for each in tails)
             options.append(min(heavy, key=lambda scale: criterion(scale, 1)))
     return min(options, key=lambda scale: criterion(scale, 3))
+
+
+def _seems_normal(values: Array, weights: Array) -> bool:
+    """By its moments, and by its distribution function, as a warp can match moments alone."""
+    effective, order = 1 / np.square(weights).sum(), np.argsort(values)
+    skew, excess = _shape(values, weights)
+    offsets = values[order] - weights @ values
+    below = special.ndtr(offsets / np.sqrt(weights[order] @ offsets**2))
+    distance = np.abs(np.cumsum(weights[order]) - below).max() * np.sqrt(effective)
+    return bool(
+        effective * (skew**2 / 6 + excess**2 / 24) < _JARQUE_BERA and distance < _LILLIEFORS
+    )
 
 
 def _shape(values: Array, weights: Array) -> tuple[float, float]:
