@@ -102,18 +102,28 @@ def whitened(cloud: Cloud, turn: int = 0) -> Cloud:
     return replace(noisy, points=noisy.points / np.hypot(1, spreads[visible]))
 
 
-def neighbour_scores(cloud: Cloud) -> Array:
-    """Entropy from the distance to near neighbours (Kozachenko and Leonenko), up to a constant."""
+def neighbour_scores(cloud: Cloud, shaped: bool = False) -> Array:
+    """Entropy from the distance to near neighbours (Kozachenko and Leonenko), up to a constant.
+
+    If `shaped`, from the volume of their own ellipsoid, which shows a sheet far thinner than the
+    points are apart.
+    """
     scores, axes = np.zeros(cloud.weights.shape), len(cloud.labels)
+    count = 1 + _NEIGHBOURS + shaped * axes
     for sample, (points, weights) in enumerate(zip(cloud.points, cloud.weights, strict=True)):
         # Points of next to no weight would only crowd out the neighbours that count.
         live = np.flatnonzero(weights > 0.01 * np.square(weights).sum())
         for group in spans(len(live) * bool(axes), len(live) if axes <= _EXACT_AXES else 1024):
             members = live[group]
             tree = scipy.spatial.cKDTree(points[members], balanced_tree=False)
-            distances, nearest = tree.query(points[members], _NEIGHBOURS + 1)
+            distances, nearest = tree.query(points[members], min(count, len(members)))
             mass = weights[members][nearest[:, 1:]].sum(axis=1) / weights[members].sum()
-            scores[sample, members] = axes * np.log(distances[:, -1] + 1e-300) - np.log(mass)
+            log_volume = axes * np.log(distances[:, -1] + 1e-300)
+            if shaped:
+                offsets = points[members][nearest]
+                offsets -= offsets.mean(axis=1, keepdims=True)
+                log_volume = np.linalg.slogdet(offsets.swapaxes(1, 2) @ offsets)[1] / 2
+            scores[sample, members] = log_volume - np.log(mass)
         scores[sample, weights <= 0.01 * np.square(weights).sum()] = scores[sample, live].mean()
     return np.stack([scores, scores])
 

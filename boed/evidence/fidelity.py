@@ -10,6 +10,7 @@ import dataclasses
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -36,7 +37,7 @@ from boed.model.validity import undefined_draws
 from boed.sampling import Seed
 
 _SAMPLES = 2  # of the fit, each as large as that of the rows
-_ALARM, _ALARM_IN_PART = 3.5, 4.5  # standard errors; the parts are many
+_ALARM, _ALARM_IN_PART = 4.0, 4.5  # standard errors; the parts are many
 _SUSPICION = 0.7  # share of an alarm at which a quick look becomes a thorough one
 _MATTERS, _LEAST_MATTERING = 0.02, 0.002  # nats: the default tolerance, which small EIGs shrink
 _THOROUGH_DESIGNS = 16  # of one problem; later ones get a quick look first
@@ -46,6 +47,7 @@ _MOST_ELEMENTS, _MOST_PARTS = 64, 6  # of one observation that are used, and see
 _RESOLUTION = 20  # steps in a standard deviation, of a quantity that has no noise
 _FINER = 50  # times that, for neighbours, whose distances have no cap
 _SIMULATIONS = 16  # for each draw, where a reading's arguments cannot be seen
+_PREDICTION = "the prediction"
 _REMEDY = (
     "Give more draws, or only those of the parameters that were sampled, on the scale on which"
     " they were (such as non-centred), and compute the rest under [model]; or state the prior"
@@ -238,7 +240,7 @@ def _clouds(
             law = scope.distribution(name)
             noise = generator.standard_normal((*law.noise_shape, 1, size))
             scope.values[name] = law.simulate(noise, generator)
-            label = "the prediction" if name == FUTURE else f"what the readings '{name}' depend on"
+            label = _PREDICTION if name == FUTURE else f"what the readings '{name}' depend on"
             for k, pair in enumerate(_arguments(scope, name, anchors, generator)):
                 features.setdefault((name == FUTURE, label, k), []).append(_flat(*pair, size))
         for target in () if experiment.targets.everything else experiment.problem.goal.targets:
@@ -317,28 +319,36 @@ def _about(scores: Callable[[Cloud], Array], readings: Cloud, goal: Cloud | None
 
 
 def _gaps(readings: Cloud, goal: Cloud | None, count: int, blind: bool) -> Iterator[_Gap]:
-    if not readings.labels or (1 / np.square(readings.weights).sum(axis=1)).min() < _FEWEST_ROWS:
+    fewest = (1 / np.square(readings.weights).sum(axis=1)).min()
+    if not readings.labels or not _FEWEST_ROWS <= fewest < np.inf:
         return
     whole = " and ".join(list(dict.fromkeys(readings.labels))[:3])
-    subject = whole if goal is None else f"how {whole} goes with {goal.labels[0]}"
+    subject = whole if goal is None else f"{whole}, together with {goal.labels[0]}"
     kernel = _about(kernel_scores, readings, goal)
     information = readings.mean(kernel[0])[1:].mean()
     matters = float(np.clip(_MATTERS * information, _LEAST_MATTERING, _MATTERS))
 
-    def gap(subject: str, scores: Array, alarm: float) -> _Gap:
+    def gap(subject: str, scores: Array, alarm: float, least_spread: float = 0.0) -> _Gap:
         means = readings.mean(scores[0])
         errors = np.square(readings.weights * (scores[1] - readings.mean(scores[1])[:, None]))
-        own, others = errors[0].sum(), errors[1:].sum() / _SAMPLES
+        own, others = errors[0].sum(), max(errors[1:].sum() / _SAMPLES, least_spread**2 / fewest)
         # Rows that lack a rare, heavy score understate their own error.
         error = np.sqrt(max(own, others) + others / _SAMPLES)
+        alarm *= 1 + _FEWEST_ROWS / fewest  # the standard error is itself uncertain
         return _Gap(subject, means[0] - means[1:].mean(), error, alarm, matters)
 
     yield gap(subject, kernel, _ALARM)
-    readings, goal = readings.magnified(_FINER if blind else 1), goal and goal.magnified(_FINER)
+    # With many axes, neighbours' scores vary less than their mean does from sample to sample.
+    spread = gaussian_error(readings, goal)[0]
+    readings = readings.magnified(_FINER if blind else 1)
+    goal = goal and whitened(goal.magnified(1 if goal.labels[0] == _PREDICTION else _FINER))
     axes = whitened(readings)
     if not axes.labels:  # the noise hides all fine structure
         return
-    yield gap(subject, _about(neighbour_scores, axes, goal and whitened(goal)), _ALARM)
+    yield gap(subject, _about(neighbour_scores, axes, goal), _ALARM, spread)
+    if 1 < len(axes.labels + (goal.labels if goal else ())) < fewest / _FEWEST_ROWS:
+        shaped = partial(neighbour_scores, shaped=True)
+        yield gap(subject, _about(shaped, axes, goal), _ALARM, spread)
     if count <= _QUICK_ROWS or (goal is None and len(readings.labels) == 1):
         return
     for cloud, combined in ((readings.noisy(), False), (axes, True)):
