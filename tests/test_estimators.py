@@ -21,6 +21,7 @@ from boed.evidence.integrand import Integrand
 from boed.evidence.ladder import Rung, climb_ladder
 from boed.evidence.pool import scan
 from boed.evidence.proposals import Fitter
+from boed.evidence.targets import LABELS
 from boed.precision.interval import Summary
 from boed.sampling import Seed
 
@@ -314,3 +315,14 @@ def test_one_replicates_trouble_does_not_promote_anothers_outcomes():
 
     assert 0 < len(promoted_in_the_first(0.01)) < 100
     assert promoted_in_the_first(5.0) == promoted_in_the_first(0.01)
+
+
+def test_a_fit_whose_every_start_is_impossible_falls_back_on_the_prior():
+    problem = line(
+        parameters=TWO, observations={"y": "normal(a * x + b, 1)"}, goal={"targets": ["a > 4.5"]}
+    )
+    own = experiment(problem, {"x": 1})
+    given = {**own.outer(Seed(0), 4).given, LABELS: np.full((1, 1, 4), 7.0)}
+    fitter = Fitter(Integrand(own, True, True), given, 4, Effort(1, 2), Seed(0).generator())
+    with np.errstate(all="ignore"):
+        assert np.exp(fitter.fit().log_share).sum(axis=1) == pytest.approx(1)

@@ -145,7 +145,7 @@ class Fitter:
         log_mass = np.where(repeated, -np.inf, log_mass - np.log(np.maximum(crowding, 1)))
         weights = shares(log_mass, axis=1)
         weights = 0.9 * weights + 0.1 * shares(0.3 * log_mass, axis=1)  # the masses are rough
-        return mixture.shared(weights).heaviest(self.effort.components)
+        return mixture.shared(weights).normalised().heaviest(self.effort.components)
 
     def _patched(self, mixture: Mixture, trial: Weighted) -> Mixture:
         """Add components at the heaviest draws, which lie where the mixture is too thin."""
