@@ -73,6 +73,11 @@ def test_kinks_and_atoms_are_read_even_where_no_draw_falls(target, solved_by_cas
     assert sorted(len(case.solved) for case in resolved([target])[0].cases) == solved_by_case
 
 
+def test_a_fold_inside_a_bounded_prior_takes_one_chart_a_side():
+    targets, _ = resolved(["(a - 0.15)^2"], {"a": "beta(1.1, 4.5)"})
+    assert [len(case.charts) for case in targets.cases] == [1, 1]
+
+
 def test_a_positive_parameter_has_no_kink():
     assert resolved(["abs(a)", "b^2"], {"a": "gamma(2, rate=1)", "b": "uniform(0, 1)"})[1] == "ab"
 

@@ -207,7 +207,13 @@ class _Solver:
         goal = stacked(program.terms, term_values(program, points.scope()), (1, len(members)))[:, 0]
         usable = np.flatnonzero(~np.isnan(goal).any(axis=0))
         points, goal, weights = points.some(usable), goal[:, usable], self.weights[members[usable]]
-        scale = Scale.of(np.nan_to_num(goal))
+        # Newton's steps leave the piece, so the scale must suit what lies beyond it.
+        beyond = self.trials.some(np.arange(min(len(self.weights), _ENOUGH_INSIDE)))
+        values = stacked(
+            program.terms, term_values(program, beyond.scope()), (1, len(beyond.state))
+        )
+        values = np.hstack([goal, values[:, 0]]) if not self.written.probed else goal
+        scale = Scale.of(np.nan_to_num(values[:, ~np.isnan(values).any(axis=0)]))
         options = self._charts(program, scale, _pivot_sets(slopes[:, solved], rows))
         if not (charts := cover(options, points, goal, weights / weights.sum())):
             raise InputError(
