@@ -124,7 +124,8 @@ def _censored(law: Distribution, value: Array, side: Array) -> Distribution:
     stated = law if isinstance(law, Censored) else Censored(law, -unlimited, unlimited)
     # A count "<3" is at most 2, unless 3 is the model's own limit, which records 3 or fewer.
     shift = law.is_discrete & (value != stated.low) & (value != stated.high)
-    value += side * shift
+    value[...] = np.where(shift & (side < 0), np.ceil(value) - 1, value)
+    value[...] = np.where(shift & (side > 0), np.floor(value) + 1, value)
     low, high = np.where(side < 0, value, stated.low), np.where(side > 0, value, stated.high)
     return Censored(stated.base, low, high)
 
