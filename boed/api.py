@@ -1,6 +1,7 @@
 """The functions that `import boed` offers. The command line is built on these."""
 
 import dataclasses
+import math
 import platform
 import time
 from collections.abc import Iterable, Mapping
@@ -15,6 +16,7 @@ from boed.comparison import Comparer
 from boed.convergence import run_study
 from boed.errors import InputError
 from boed.estimators import AUTO, named
+from boed.evidence.consistency import SLOW_DRAWS, SLOW_RUNS, check_likelihood
 from boed.evidence.experiment import Experiment
 from boed.evidence.preparation import prepare
 from boed.evidence.setup import Setup
@@ -32,6 +34,8 @@ from boed.scenario.imports import read_candidates, with_data_file, with_outcome
 from boed.scenario.loader import build_problem, load_scenario
 from boed.settings import Settings
 from boed.views import Comparison, Interrupted, Ranking, Study
+
+_CHECKING_SHARE = 0.1  # of the clock, or of a cap on model runs
 
 Designs = Mapping[str, Mapping[str, Any]] | Iterable[Mapping[str, Any]]
 
@@ -94,8 +98,9 @@ def rank(problem: Problem, designs: Designs | None = None, **options: Any) -> Ra
                 "candidates",
             )
         with Runner(problem, settings) as runner:
-            setup = prepare(problem, _runnable(problem, entries))
-            return _ranked(setup, standings_of(entries, setup, settings.estimator), runner)
+            setup = prepare(problem, design := _runnable(problem, entries))
+            _check_slow_likelihood(setup, design, runner)
+            return _ranked(setup, standings_of(entries, setup, settings), runner)
 
 
 def search(problem: Problem, **options: Any) -> Ranking:
@@ -103,15 +108,18 @@ def search(problem: Problem, **options: Any) -> Ranking:
     problem, settings = _prepared(problem, options)
     with problem.working(), Runner(problem, settings) as runner:
         searcher = Searcher(problem, runner)
+        _check_slow_likelihood(
+            searcher.search.setup, searcher.space.design(searcher.starts[0]), runner
+        )
         # Made first, so that a mistake in a candidate does not wait for the search.
-        candidates = standings_of(_candidates(problem), searcher.search.setup, settings.estimator)
+        candidates = standings_of(_candidates(problem), searcher.search.setup, settings)
         searcher.run()
         finds, record = searcher.finalists(), searcher.record()
         names = (name for k in range(1, 10**6) if (name := f"search {k}") not in problem.candidates)
         entries = [
             Entry(name, "search", design) for design, name in zip(finds, names, strict=False)
         ]
-        standings = standings_of(entries, searcher.search.setup, settings.estimator) + candidates
+        standings = standings_of(entries, searcher.search.setup, settings) + candidates
         if not standings:  # stopped before anything was compared
             raise KeyboardInterrupt
         return _ranked(searcher.search.setup, standings, runner, record, searcher.space)
@@ -186,11 +194,28 @@ def check(
     )
 
 
+def _check_slow_likelihood(setup: Setup, design: Design, runner: Runner) -> None:
+    """A quick one is tested as it is prepared. This one is, unless that would eat into a cap."""
+    if not setup.slow or not (experiment := Experiment(setup, design)).has_plugin_density:
+        return
+    seconds, most_runs = SLOW_RUNS * (setup.seconds_per_run or 0), runner.settings.max_model_runs
+    if (
+        max(seconds / max(runner.seconds_left, 1e-9), SLOW_RUNS / (most_runs or math.inf))
+        > _CHECKING_SHARE
+    ):
+        runner.tell("This leaves no room to test log_prob against simulate; `boed check` does so.")
+        return
+    check_likelihood(experiment, SLOW_DRAWS)
+    runner.count_runs(SLOW_RUNS)
+
+
 def _reference(setup: Setup, entry: Entry, runner: Runner, seed: Seed) -> tuple[Estimate, float]:
     """An estimate at a tenth of the tolerance, and the tolerance, which a rough one may set."""
 
     def estimated(name: str, effort: float, share: float, tolerance: float | None) -> Estimate:
-        standings = standings_of([entry], setup, AUTO)
+        standings = standings_of(
+            [entry], setup, runner.settings.model_copy(update={"estimator": AUTO})
+        )
         return Ranker(setup, standings, runner, seed.spawn(name), effort, share, tolerance).run()[0]
 
     tolerance = runner.settings.tolerance

@@ -69,6 +69,7 @@ class Estimate(Record):
     plan: Plan | None = None
     diagnostics: list[Diagnostic] = []
     model_runs: int = 0
+    prior_error: float | None = None  # root mean square, from having only so many prior draws
 
     @property
     def qualifier(self) -> Literal["", "at least", "at most", "perhaps"]:

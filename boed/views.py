@@ -117,8 +117,8 @@ class Ranking(_View, RankingRecord):
         runs_needed = _ANALYSIS_RUNS if setup.slow else 1000 * _ANALYSIS_RUNS
         if runs_left is not None and runs_left < runs_needed:
             note = (
-                "The analyses of the first design are left out: --max-model-runs left too little for"
-                " them."
+                "The analyses of the first design are left out: --max-model-runs left too little"
+                " for them."
             )
             return self.model_copy(update={"analysis": Analysis(notes=[note])})
         least, most = _ANALYSIS_SECONDS

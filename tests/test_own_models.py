@@ -1,6 +1,7 @@
 """Plug-ins, ODEs, earlier fits and data."""
 
 import math
+import time
 
 import numpy as np
 import pytest
@@ -61,6 +62,35 @@ def test_a_likelihood_with_no_density_gets_a_lower_bound_only():
 def test_a_log_prob_that_is_not_that_of_simulate_is_refused(wrong):
     with pytest.raises(boed.InputError, match="does not agree with simulate"):
         boed.check(line(observations={}, likelihood=wrong))
+
+
+def test_a_slow_log_prob_is_tested_too():
+    class Slow(Noisy):
+        def simulate(self, params, design, rng):
+            time.sleep(0.0012 * len(params["slope"]))
+            return super().simulate(params, design, rng)
+
+    with pytest.raises(boed.InputError, match="does not agree with simulate"):
+        boed.estimate(line(observations={}, likelihood=Slow(shift=2)), {"x": 2}, workers=1)
+
+
+def test_a_function_with_noise_of_its_own_is_refused():
+    generator = np.random.default_rng(0)
+    problem = line(
+        functions={"f": lambda a: a + generator.normal()}, observations={"y": "normal(f(slope), 1)"}
+    )
+    with pytest.raises(boed.InputError, match=r"functions\.f: it gives other results"):
+        boed.estimate(problem, {"x": 1}, workers=1)
+
+
+@pytest.mark.parametrize(("written_as", "means"), [("<2.5", "<3"), (">1.5", ">1"), ("<0.5", "0")])
+def test_a_censored_count_may_have_a_limit_that_is_not_whole(tmp_path, written_as, means):
+    def after(cell):
+        data = written(tmp_path, data_csv=f"x,y\n1,{cell}\n")
+        problem = line(observations={"y": "poisson(exp(slope * x))"})
+        return boed.estimate(problem, {"x": 1}, data=data).eig
+
+    assert after(written_as) == pytest.approx(after(means), abs=0.01)
 
 
 def test_an_exception_shows_the_users_line_and_its_arguments(tmp_path):

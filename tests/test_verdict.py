@@ -137,7 +137,7 @@ def replayed(problem, *histories, last_resort=None):
     entries = [Entry(name, "candidate", problem.read_design(own)) for name, own in TWO.items()]
     with problem.working(), Runner(problem, Settings(workers=1)) as runner:
         setup = prepare(problem, entries[0].design)
-        ranker = Ranker(setup, standings_of(entries, setup, "auto"), runner, Seed(0))
+        ranker = Ranker(setup, standings_of(entries, setup, runner.settings), runner, Seed(0))
         for standing, history in zip(ranker.standings, histories, strict=True):
             for request, replicates in history:
                 standing.pursuit.record(request, list(replicates))

@@ -13,7 +13,7 @@ from boed.analysis.predictive import single_readings
 from boed.arrays import Array, Shape, own_shape, varies
 from boed.errors import InputError, suggestion
 from boed.estimators import AUTO
-from boed.evidence.consistency import check_likelihood
+from boed.evidence.consistency import SLOW_DRAWS, SLOW_RUNS, check_likelihood
 from boed.evidence.experiment import Experiment
 from boed.evidence.preparation import prepare
 from boed.evidence.setup import Setup
@@ -31,8 +31,6 @@ _MOST_ELEMENTS = 2**23  # of one value, over all the draws
 _SECONDS = 20.0  # for the parts of a check that can be left out
 _TRIAL_SHARE = 0.1  # of those seconds, for one batch of a user's code
 _MOST_SIMULATED = 50  # candidates; the rest are run on two draws
-_LIKELIHOOD_DRAWS = 100  # fewer could hardly fail the test
-_LIKELIHOOD_RUNS = 10 * _LIKELIHOOD_DRAWS
 
 
 @dataclass(frozen=True)
@@ -126,7 +124,7 @@ def inspect(
         shape = simulated.shape[:-1]
         readings += _reading_count(scope, name, shape)
         values.append(_value(name, "observation", shape, simulated))
-    checked = experiment.has_plugin_likelihood and experiment.has_density
+    checked = experiment.has_plugin_density
     return Inspection(
         problem.title,
         design_name,
@@ -203,13 +201,13 @@ def check_problem(
         tell(f"Simulating the design '{name}'")
         experiment = Experiment(setup, problem.read_design(stated))
         _simulate(experiment, seconds)
-        checked = experiment.has_plugin_likelihood and experiment.has_density
-        if checked and _LIKELIHOOD_RUNS * (setup.seconds_per_run or 0) > seconds and setup.slow:
+        checked = experiment.has_plugin_density
+        if checked and SLOW_RUNS * (setup.seconds_per_run or 0) > seconds and setup.slow:
             checked = False
             unchecked.append("whether the likelihood's log_prob agrees with its simulate")
         elif checked and setup.slow:  # a quick one was tested as it was prepared
             tell("Testing log_prob against simulate")
-            check_likelihood(experiment, _LIKELIHOOD_DRAWS)
+            check_likelihood(experiment, SLOW_DRAWS)
         infeasible = {candidate: breaks for candidate, breaks in tried.items() if breaks}
         found = inspect(experiment, name, infeasible, Seed(0), seconds)
     return replace(found, likelihood_checked=checked, unchecked=unchecked)

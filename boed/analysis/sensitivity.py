@@ -32,7 +32,7 @@ def under_variants(
                 problem, model=model, data=Readings(model, problem.data.rows)
             )
             setup = prepare(restated, entries[0].design)
-            standings = standings_of(entries, setup, runner.settings.estimator)
+            standings = standings_of(entries, setup, runner.settings)
             ranker = Ranker(setup, standings, runner, seed, effort=0.1)
             ranked = ranker.run(break_ties=False)
         recommended = next(estimate for estimate in ranked if estimate.name == designs[0].name)

@@ -1,9 +1,13 @@
-"""Testing that a user's `log_prob` is the density of what their `simulate` draws.
+"""Testing that a user's `log_prob` is the density of what their `simulate` draws, and that their
+functions are deterministic.
 
 Take two nearby parameter values, and simulate from one of them. If `log_prob` is right, the chance
 that it gives to each having been the source is calibrated, whatever the model. A wrong noise
 scale, a shift, or a missing term that depends on the parameters all break that.
 """
+
+import dataclasses
+import uuid
 
 import numpy as np
 from scipy import special
@@ -11,11 +15,14 @@ from scipy import special
 from boed.arrays import spans
 from boed.errors import InputError
 from boed.evidence.draws import Draws
-from boed.evidence.experiment import Experiment, chosen, log_density
+from boed.evidence.experiment import Experiment, Outer, chosen, log_density
 from boed.sampling import Seed
 
 _SEPARATIONS = (1.0, 0.25, 0.06, 0.015, 0.002)  # in prior sds: one of them suits any posterior
 _ALARM = 5.5  # standard errors
+SLOW_DRAWS = 100  # for a slow model; fewer could hardly fail the test
+SLOW_RUNS = 2 * len(_SEPARATIONS) * SLOW_DRAWS
+_UNSTEADY = 1e-3  # mean squared change in a log-likelihood, which is about the bias in nats
 
 
 def check_likelihood(experiment: Experiment, count: int) -> None:
@@ -58,4 +65,19 @@ def check_likelihood(experiment: Experiment, count: int) -> None:
                 "log_prob does not agree with simulate: it is not the log density of the simulated"
                 " outcomes. Check the noise's scale, and any term that depends on the parameters",
                 "likelihood.python",
+            )
+
+
+def check_repeatable(experiment: Experiment, outer: Outer) -> None:
+    """Noise inside a function would be taken for signal, since its results are remembered."""
+    for key, function in experiment.own_functions.items():
+        again = dataclasses.replace(function, token=uuid.uuid4().hex)
+        scope = experiment.scope(outer.draws, outer.given)
+        scope.values[key] = again
+        change = log_density(experiment.outcome_factors(scope, outer.given))[0] - outer.own
+        if not np.square(change).mean() < _UNSTEADY:
+            raise InputError(
+                "it gives other results when called again with the same arguments. Make its"
+                " randomness a parameter, or describe the simulator under [likelihood]",
+                f"functions.{function.name}",
             )

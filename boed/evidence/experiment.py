@@ -95,6 +95,10 @@ class Experiment:
     def targets(self) -> Targets:
         return self.setup.targets
 
+    @property
+    def has_plugin_density(self) -> bool:
+        return self.has_plugin_likelihood and self.has_density
+
     def _inputs(self, design: Design) -> dict[str, Any]:
         lifted = {name: lift(value) for name, value in design.items()}
         return {**lifted, **self.functions, TOLERANCE: self.ode_tolerance, SPEND: self.meter.add}
@@ -122,7 +126,7 @@ class Experiment:
                 self.has_density = hasattr(distribution.plugin, "log_prob")
                 tally.cost += 20 * value.size
         self.problem.data.factors(Scope(self.model, {}, z, state, tally=data_tally), {})
-        self.per_draw = any(not f.vectorized for f in self._own_functions().values())
+        self.per_draw = any(not f.vectorized for f in self.own_functions.values())
         self.call_cost = SLOW_RUN if self.setup.slow else PYTHON_RUN * self.per_draw
         self.run_cost, self.data_cost = tally.cost + 10, data_tally.cost * self.problem.data.longest
         self.solving = tally.solving
@@ -142,7 +146,8 @@ class Experiment:
         """Of evaluating the model once, on however few draws."""
         return _SOLVE_COST if self.solving else 2 * CALL_COST
 
-    def _own_functions(self) -> dict[str, UserFunction]:
+    @property
+    def own_functions(self) -> dict[str, UserFunction]:
         return {key: f for key, f in self.model.fixed.items() if isinstance(f, UserFunction)}
 
     def at(self, design: Design) -> "Experiment":
@@ -164,7 +169,7 @@ class Experiment:
         twin.meter = meter
         twin.functions = {
             key: dataclasses.replace(function, called=meter.called)
-            for key, function in self._own_functions().items()
+            for key, function in self.own_functions.items()
         }
         twin.inputs = twin._inputs(self.design)
         return twin

@@ -7,7 +7,7 @@ import weakref
 import numpy as np
 
 from boed.evidence.belief import Belief
-from boed.evidence.consistency import check_likelihood
+from boed.evidence.consistency import check_likelihood, check_repeatable
 from boed.evidence.experiment import Experiment
 from boed.evidence.posterior import fit_posterior
 from boed.evidence.resolution import resolve_targets
@@ -28,8 +28,11 @@ def prepare(problem: Problem, design: Design) -> Setup:
         setup = Setup(problem, Belief.prior(problem.model), Targets(problem.model, everything=True))
         if problem.runs_user_code:
             seconds = seconds_per_run(trial := Experiment(setup, design))
-            if trial.has_plugin_likelihood and trial.has_density and seconds <= SLOW_SECONDS:
+            if trial.has_plugin_density and seconds <= SLOW_SECONDS:
                 check_likelihood(trial, 2000)
+            if trial.own_functions and trial.has_density:
+                count = 2 if seconds > SLOW_SECONDS else 8  # draws that the timing has made
+                check_repeatable(trial, trial.outer(Seed(0).spawn("timing", count), count, False))
             setup = dataclasses.replace(setup, slow=seconds > SLOW_SECONDS, seconds_per_run=seconds)
         if problem.data:
             setup = dataclasses.replace(setup, belief=fit_posterior(Experiment(setup, design)))

@@ -23,7 +23,7 @@ _NUDGE = 0.01  # in prior sds; a parameter that does not follow it has run out o
 
 
 def check_rounding(experiment: Experiment) -> None:
-    if experiment.setup.slow or not experiment.has_density:  # no runs to spare, or nothing scored
+    if not experiment.has_density:
         return
     outer = experiment.outer(Seed(0).spawn("rounding"), min(_TRIALS, experiment.batch))
     _check_parameters(experiment, outer)

@@ -150,6 +150,12 @@ def conclusion(result: RankingRecord, unit: Unit) -> Conclusion:
         causes = [cause for cause in causes if not any(cause is told for told in blocking)]
     else:
         sentences = _decided(result, unit)
+    if error := result.designs[0].prior_error:
+        size = f"{figure(error * unit.scale, 1)} {unit.name}"
+        sentences.append(
+            f"Other draws of the same prior would move the first design's EIG by about {size},"
+            " which the intervals leave out; only more rows reduce that."
+        )
     causes.sort(key=lambda cause: not cause.remedy)
     warnings = ["; ".join(filter(None, (cause.finding, cause.remedy))) + "." for cause in causes]
     if len(warnings) > _MOST_WARNINGS:

@@ -7,6 +7,7 @@ from typing import Literal
 from boed.errors import BoedError
 from boed.evidence.accuracy import loosened
 from boed.evidence.experiment import Experiment
+from boed.evidence.fidelity import check_draws, error_from_rows
 from boed.evidence.rounding import check_rounding
 from boed.evidence.setup import Setup
 from boed.model.variables import Design
@@ -15,6 +16,7 @@ from boed.precision.interval import Summary, alike, paired_difference
 from boed.precision.pursuit import Pursuit
 from boed.results import STOPPED, Diagnostic, Difference, Estimate, Plan
 from boed.sampling import Seed
+from boed.settings import Settings
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,8 @@ class Entry:
 class Standing:
     """A design in the running."""
 
-    def __init__(self, entry: Entry, setup: Setup, estimator: str) -> None:
+    def __init__(self, entry: Entry, setup: Setup, estimator: str, capped: bool = False) -> None:
+        """If model runs are `capped`, none of a user's code are spent on checks."""
         self.problem = problem = setup.problem
         self.entry, self.tightening, self.multiplicity = entry, 1.0, 1
         self.breaks = [
@@ -35,6 +38,7 @@ class Standing:
         ]
         self.pursuit: Pursuit | None = None
         self.cost: float | None = None
+        self.prior_error: float | None = None
         self.penalty, self.failure = 0.0, "it was not estimated before the run stopped"
         try:
             self.breaks = problem.breaks(entry.design)
@@ -49,7 +53,11 @@ class Standing:
                 raise
             self.failure = f"the model cannot be run at this design: {error}"
         else:
-            check_rounding(experiment)
+            may_run = not (setup.slow or (capped and problem.runs_user_code))
+            if may_run:
+                check_rounding(experiment)
+            check_draws(experiment, may_run)
+            self.prior_error = error_from_rows(experiment, may_run) or None
             self.pursuit = Pursuit(loosened(experiment), estimator)
 
     @property
@@ -153,6 +161,7 @@ class Standing:
                     finite(max(summary.lower, summary.upper, 0.0)),
                 ),
                 "difference": self._difference(best, miss_rate, tolerance),
+                "prior_error": self.prior_error,
                 "plan": plan,
                 "diagnostics": diagnostics,
                 "model_runs": pursuit.model_runs,
@@ -160,5 +169,6 @@ class Standing:
         )
 
 
-def standings_of(entries: list[Entry], setup: Setup, estimator: str) -> list[Standing]:
-    return [Standing(entry, setup, estimator) for entry in entries]
+def standings_of(entries: list[Entry], setup: Setup, settings: Settings) -> list[Standing]:
+    capped = settings.max_model_runs is not None
+    return [Standing(entry, setup, settings.estimator, capped) for entry in entries]
