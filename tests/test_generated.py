@@ -30,9 +30,9 @@ from support import KNOWN, ROOT
 from boed.distributions.catalogue import CATALOGUE
 
 SEEDS = range(40)
-# The budget only ends hard runs early, with wider intervals. The benchmark gives them all of it.
-EFFORT = 0.01
-trial = cache(partial(judge.trial, effort=EFFORT))
+# These only end hard runs early, with wider intervals. The benchmark uses the defaults.
+QUICK = {"effort": 0.01, "tolerance": 0.02}
+trial = cache(partial(judge.trial, **QUICK))
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -48,7 +48,7 @@ def test_intervals_hold_and_most_converge_on_a_small_budget():
 
 @pytest.mark.parametrize("seed", range(4), ids=invariances.name_of)
 def test_invariance(seed):
-    claim = invariances.claim(seed, effort=EFFORT)
+    claim = invariances.claim(seed, **QUICK)
     assert claim.fault != "broken", claim
 
 
