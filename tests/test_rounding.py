@@ -77,6 +77,11 @@ def test_rounding_that_changes_nothing_is_no_fault(prior, reading, chances):
     assert_holds(boed.estimate(model(prior, reading), {"x": 1}), stats.entropy(mean) - noise)
 
 
+def test_readings_at_both_limits_of_censoring_are_no_fault():
+    problem = model("normal(0, 1)", "censored(normal([a, -a], 1), low=-0.5, high=0.5)")
+    assert boed.estimate(problem, {"x": 1}).converged
+
+
 @pytest.mark.parametrize(("reading", "value"), [("beta(a, 2)", 1), ("gamma(a, rate=1)", 0)])
 def test_data_on_a_bound_are_not_scored_as_if_inside_it(reading, value):
     problem = boed.observe(model("lognormal(0, 1)", reading), {"x": 1}, {"y": value})

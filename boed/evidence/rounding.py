@@ -40,9 +40,9 @@ def _neighbours(value: Array) -> list[Array]:
 
 
 def _harm(score: Callable[[Array], Array], value: Array, neighbours: list[Array]) -> Array:
-    """For each draw. Only the lesser change counts, since one side may be past a limit."""
+    """For each draw. Only a term's lesser change counts, since one side may be past a limit."""
     changes = np.square([score(neighbour) for neighbour in neighbours] - score(value))
-    return np.fmin(np.fmin.reduce(changes), 1)[0]
+    return np.fmin(total(np.fmin.reduce(changes)), 1)[0]
 
 
 def _refuse_if(harm: Array, outer: Outer, value: Array, key: str, advice: str) -> None:
@@ -59,7 +59,7 @@ def _check_readings(experiment: Experiment, outer: Outer) -> None:
         neighbours = _neighbours(value)
         if law.is_discrete:
             neighbours = [np.where(np.spacing(value) > 1, each, value) for each in neighbours]
-        harm = _harm(lambda x, law=law: total(law.log_prob(x)), value, neighbours)  # type: ignore[misc]
+        harm = _harm(law.log_prob, value, neighbours)
         advice = "take a large constant out of the reading, or write it on a log scale"
         _refuse_if(harm, outer, value, experiment.model.nodes[name].key, advice)
 
