@@ -31,6 +31,14 @@ class Score(NamedTuple):
     information: Array
 
 
+class Costs(NamedTuple):
+    """Roughly nanoseconds an element, which plan work without reading a clock."""
+
+    draw: float = 6
+    density: float = 4
+    tail: float = 25
+
+
 def finite(argument: str, value: Array) -> Rule:
     return Rule(argument, value, np.isfinite(value), "a finite number")
 
@@ -111,6 +119,11 @@ class Distribution:
         return x
 
     @property
+    def costs(self) -> Costs:
+        base = getattr(self, "base", None)
+        return base.costs if base else Costs()
+
+    @property
     def is_discrete(self) -> bool:
         return self.discrete
 
@@ -128,8 +141,11 @@ class Distribution:
         """Own shape of the coordinates that `from_normal` takes."""
         return self.shape
 
+    def _arguments(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
     def arrays(self) -> Iterator[Array]:
-        for value in vars(self).values():
+        for value in self._arguments().values():
             if isinstance(value, Distribution):
                 yield from value.arrays()
             elif isinstance(value, np.ndarray):
@@ -146,7 +162,7 @@ class Distribution:
         """The same family with `change` applied to each argument."""
         changed = {
             name: value.map(change) if isinstance(value, Distribution) else change(value)
-            for name, value in vars(self).items()
+            for name, value in self._arguments().items()
             if isinstance(value, Distribution | np.ndarray)
         }
         return dataclasses.replace(self, **changed)  # type: ignore[arg-type]

@@ -10,7 +10,16 @@ import numpy as np
 from scipy import special
 
 from boed.arrays import Array
-from boed.distributions.base import ONE, Distribution, MatrixForm, Rule, Score, positive, within
+from boed.distributions.base import (
+    ONE,
+    Costs,
+    Distribution,
+    MatrixForm,
+    Rule,
+    Score,
+    positive,
+    within,
+)
 from boed.distributions.quantiles import beta_tail, by_tail, tabulated
 from boed.distributions.stirling import HUGE, is_huge, log_gamma_term
 
@@ -110,6 +119,10 @@ class LogGamma(Distribution):
     concentration: Array
     rate: Array
 
+    @property
+    def costs(self) -> Costs:
+        return Costs(*((1500, 30) if self.concentration.size > 1 else (20, 8)), 200)
+
     def rules(self) -> list[Rule]:
         return [positive("shape", self.concentration), positive("rate", self.rate)]
 
@@ -164,6 +177,10 @@ def log_gamma_quantile(z: Array, shape: Array) -> Array:
 class LogitBeta(Distribution):
     a: Array
     b: Array
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(*((5000, 150) if self.a.size * self.b.size > 1 else (30, 10)), 500)
 
     def rules(self) -> list[Rule]:
         return [positive("a", self.a), positive("b", self.b)]

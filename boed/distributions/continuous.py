@@ -9,6 +9,7 @@ from boed.arrays import Array, varies
 from boed.distributions.base import (
     LOG_ROOT_TWO_PI,
     ONE,
+    Costs,
     Distribution,
     MatrixForm,
     Rule,
@@ -104,6 +105,10 @@ class StudentT(Distribution):
     df: Array
     loc: Array
     scale: Array
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(*((1500, 60) if self.df.size > 1 else (25, 12)), 300)
 
     def rules(self) -> list[Rule]:
         return [positive("df", self.df), finite("loc", self.loc), positive("scale", self.scale)]

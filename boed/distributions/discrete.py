@@ -8,6 +8,7 @@ from scipy import special
 from boed.arrays import Array, Shape, own_shape, varies
 from boed.distributions.base import (
     ONE,
+    Costs,
     Distribution,
     MatrixForm,
     Rule,
@@ -48,6 +49,10 @@ class Binomial(Distribution):
     discrete = True
     n: Array
     p: Array
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(*((15, 8) if (self.n == 1).all() else (900, 25)), 350)
 
     def rules(self) -> list[Rule]:
         in_range = (self.p >= 0) & (self.p <= 1)
@@ -118,6 +123,10 @@ class Poisson(Distribution):
     discrete = True
     rate: Array
 
+    @property
+    def costs(self) -> Costs:
+        return Costs(400, 12, 150)
+
     def rules(self) -> list[Rule]:
         return [Rule("rate", self.rate, (self.rate >= 0) & (self.rate < np.inf), "0 or more")]
 
@@ -152,6 +161,10 @@ class NegativeBinomial(Distribution):
     discrete = True
     mean: Array
     dispersion: Array
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(1500, 50, 400)
 
     def rules(self) -> list[Rule]:
         usable = (self.mean >= 0) & (self.mean < np.inf)

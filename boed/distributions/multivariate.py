@@ -9,6 +9,7 @@ from boed.arrays import Array, Shape, own_shape, product, varies
 from boed.distributions.base import (
     LOG_ROOT_TWO_PI,
     ONE,
+    Costs,
     Distribution,
     MatrixForm,
     Rule,
@@ -118,6 +119,10 @@ class LogDirichlet(Distribution):
 
     alpha: Array
 
+    @property
+    def costs(self) -> Costs:
+        return Costs(*((1500, 40) if varies(self.alpha) else (40, 8)))
+
     def rules(self) -> list[Rule]:
         if not own_shape(self.alpha):
             raise InputError("alpha must be a list")
@@ -178,6 +183,10 @@ class Multinomial(Distribution):
     vector = True
     n: Array
     probs: Array
+
+    @property
+    def costs(self) -> Costs:
+        return Costs(600, 15)
 
     def rules(self) -> list[Rule]:
         return [counting("n", self.n), *simplex_rules(self.probs)]

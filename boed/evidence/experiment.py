@@ -77,6 +77,7 @@ class Experiment:
         self.has_density = self.moves_smoothly = True
         self.has_plugin_likelihood = False
         self.has_plain_density = True  # of continuous readings, none summarised or censored
+        self.simulation_cost = 0.0
         self._try_out()
 
     @property
@@ -118,7 +119,8 @@ class Experiment:
                     raise InputError(f"more than {limits.READINGS:,} readings in one experiment")
                 value = distribution.simulate(np.zeros((*shape, 1, 2)), Seed(0).generator())
             scope.values[name], self.shapes[name] = value, own_shape(value)
-            tally.add(np.broadcast_to(value, (*own_shape(value), 1, 2)), 4)
+            tally.add(np.broadcast_to(value, (*own_shape(value), 1, 2)), distribution.costs.density)
+            self.simulation_cost += (35 + distribution.costs.draw) * math.prod(shape)
             self.moves_smoothly &= distribution.moves_smoothly
             self.has_plain_density &= distribution.plain and not distribution.is_discrete
             if isinstance(distribution, PluginLikelihood):
@@ -298,7 +300,7 @@ class Experiment:
             with located(self.model.nodes[name].key):
                 value = scope.distribution(name).simulate(coordinates, generator)
             scope.values[name] = given[name] = np.broadcast_to(value, (*own_shape(value), 1, count))
-        self.meter.add(40.0 * noise.size)
+        self.meter.add(self.simulation_cost * count)
         if not self.targets.everything:
             given |= self.targets.observe(scope, self.functions)
         if CHART in given:

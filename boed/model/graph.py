@@ -288,5 +288,5 @@ class Scope:
         z = self.z[block.rows].reshape(*block.noise_shape, *self.z.shape[1:])
         value = self.law(name).from_normal(z)
         if self.tally:
-            self.tally.add(value, 6)
+            self.tally.add(value, self.law(name).costs.draw)
         return np.where(*self.pinned[name], value) if name in self.pinned else value

@@ -100,7 +100,9 @@ class _Batch:
             count = self.count if law.vector else self.count * ~missing
             factors.append((_ByRow(Counted(law, count), draws), value))
             if scope.tally:
-                scope.tally.add(np.broadcast_to(0.0, (*own_shape(value), 1, 2)), 5)
+                scope.tally.add(
+                    np.broadcast_to(0.0, (*own_shape(value), 1, 2)), law.costs.density + 1
+                )
         return factors
 
     @staticmethod
