@@ -326,3 +326,12 @@ def test_a_fit_whose_every_start_is_impossible_falls_back_on_the_prior():
     fitter = Fitter(Integrand(own, True, True), given, 4, Effort(1, 2), Seed(0).generator())
     with np.errstate(all="ignore"):
         assert np.exp(fitter.fit().log_share).sum(axis=1) == pytest.approx(1)
+
+
+def test_a_reading_that_never_varies_does_not_upset_the_variational_fit():
+    untaken = {"distribution": "laplace(slope, 1)", "repeats": "0"}
+    problem = line(observations={"none": untaken, "y": "normal(slope * x, 1)"})
+    estimate = boed.estimate(
+        problem, {"x": 1}, estimator="variational", tolerance=0.05, effort=0.01
+    )
+    assert 0.2 < estimate.interval[0] < math.log(2) / 2 + 0.01

@@ -33,7 +33,7 @@ def normal_scores(values: Array, count: int) -> Array:
 
 
 def _standardised(values: Array, count: int) -> Array:
-    values = values[:, values[:count].std(axis=0) > 0]
+    values = values[:, np.ptp(values[:count], axis=0) > 0]  # a constant's sd is only rounding
     return (values - values[:count].mean(axis=0)) / values[:count].std(axis=0)
 
 

@@ -83,7 +83,7 @@ def _lower(experiment: Experiment, training: Outer, outer: Outer, seed: Seed) ->
             :, : np.clip(count // _DRAWS_PER_COORDINATE, _MOST_SUMMARIES, _MOST_COORDINATES)
         ]
     else:
-        goal = goal[:, goal[:count].std(axis=0) > 0][:, :_MOST_SUMMARIES]
+        goal = goal[:, np.ptp(goal[:count], axis=0) > 0][:, :_MOST_SUMMARIES]
         goal = normal_scores(goal, count) + 0.01 * seed.generator().standard_normal(goal.shape)
     if not goal.shape[1]:
         return np.zeros(len(outer.log_weight))
