@@ -154,7 +154,7 @@ class Distribution:
     def first_inner(self) -> Self:
         return self.rows(slice(1))
 
-    def rows(self, part: slice) -> Self:
+    def rows(self, part: slice | Array) -> Self:
         """At some of the inner draws."""
         return self.map(lambda array: array if array.shape[-2] == 1 else array[..., part, :])
 

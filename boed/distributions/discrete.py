@@ -34,6 +34,11 @@ def _log_factorial(x: Array) -> Array:
     return np.where(_is_count(x), special.gammaln(x + 1), np.inf)
 
 
+def _searched(counts: Distribution, cost: float) -> float:
+    """The cost of a draw, unless all draws share one distribution and are looked up."""
+    return cost if any(array.size > 1 for array in counts.arrays()) else 30
+
+
 def probability(value: Array) -> Array:
     """Forgive rounding just outside [0, 1], and leave real mistakes for the rules to find."""
     if value.size and value.min() >= 0 and value.max() <= 1:
@@ -52,7 +57,7 @@ class Binomial(Distribution):
 
     @property
     def costs(self) -> Costs:
-        return Costs(*((15, 8) if (self.n == 1).all() else (900, 25)), 350)
+        return Costs(*((15, 8) if (self.n == 1).all() else (_searched(self, 900), 25)), 350)
 
     def rules(self) -> list[Rule]:
         in_range = (self.p >= 0) & (self.p <= 1)
@@ -125,7 +130,7 @@ class Poisson(Distribution):
 
     @property
     def costs(self) -> Costs:
-        return Costs(400, 12, 150)
+        return Costs(_searched(self, 400), 12, 150)
 
     def rules(self) -> list[Rule]:
         return [Rule("rate", self.rate, (self.rate >= 0) & (self.rate < np.inf), "0 or more")]
@@ -164,7 +169,7 @@ class NegativeBinomial(Distribution):
 
     @property
     def costs(self) -> Costs:
-        return Costs(1500, 50, 400)
+        return Costs(_searched(self, 1500), 50, 400)
 
     def rules(self) -> list[Rule]:
         usable = (self.mean >= 0) & (self.mean < np.inf)

@@ -10,6 +10,7 @@ from boed.arrays import Array
 from boed.distributions.stirling import HUGE
 
 _REACH, _KNOTS_PER_UNIT = 8, 128
+_LEAST_LOOKED_UP = 64  # draws of one count distribution that repay a table of it
 _UPPER_TAIL = 5.0  # sds past which a cdf has too few digits left
 
 
@@ -73,6 +74,13 @@ def count_quantile(
     `cumulants` are the mean, the variance, and the third over the variance.
     `tail(k, upper, *arguments)` is the chance of at most `k`, or of more.
     """
+    if z.size > _LEAST_LOOKED_UP and all(argument.size == 1 for argument in arguments):
+        ends = np.array([np.fmin.reduce(z, axis=None), np.fmax.reduce(z, axis=None)])
+        least, most = count_quantile(ends, cumulants, tail, *arguments).ravel()
+        if most - least < z.size / 4:  # one distribution, with fewer values than draws
+            counts, scalars = np.arange(least, most), [a.ravel() for a in arguments]
+            below, above = (special.ndtri(tail(counts, upper, *scalars)) for upper in (False, True))
+            return least + np.searchsorted(np.where(below < 0, below, -above), z)
     mean, variance, skew = cumulants
     guess = mean + np.sqrt(variance) * z + skew * (z * z - 1) / 6
     nearly_normal = variance > HUGE * np.maximum(skew * skew, 1)
