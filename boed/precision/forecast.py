@@ -94,7 +94,7 @@ def forecast(
     least = estimator.first(experiment).n_outer
     if seen.dominated(tolerance) or seen.outer_size < ENOUGH_OUTER:
         least = max(least, int(base * max(4 * seen.dominated(tolerance), 500 / seen.outer_size)))
-    options, n_inner, floor = [], seen.size.n_inner, (seen.floor + seen.unseen) / 2
+    options, n_inner, floor = [], seen.size.n_inner, (seen.largest + seen.floor) / 2
     # From a small pilot, Sobol points gain faster than the square-root law says.
     small = seen.size.n_outer <= (512 if len(seen.replicates) < count else 128)
     power = 1.7 if small and seen.se * t > tolerance and not experiment.solving else 2

@@ -117,19 +117,10 @@ class Summary:
         return max(self.largest, _UNSEEN / self.field("draws").sum(), 1e-12)
 
     @cached_property
-    def unseen(self) -> float:
-        """The least error of the upper estimate, for an event that no draw has shown.
-
-        Its chance may be three over the draws, and seeing it would teach the log of its odds.
-        """
-        draws = self.field("draws").sum()
-        lost = 3 * (1 + math.log(max(draws / 3, 1))) / draws if draws < math.inf else 0.0
-        return max(lost / t_quantile(self.first_stage, MISS_RATE), self.floor)
-
-    @cached_property
     def errors(self) -> tuple[float, float]:
-        """Standard errors of the lower and the upper estimate."""
-        return self._error(self.lowers), max(self._error(self.uppers), self.unseen)
+        """Standard errors of the lower and the upper estimate. An unseen event could only add."""
+        below = max(two_stage_error(self.lowers, self.first_stage), self.largest, 1e-12)
+        return below, self._error(self.uppers)
 
     @cached_property
     def se(self) -> float:
@@ -158,7 +149,7 @@ class Summary:
         """With `multiplicity`, one of that many intervals that all hold at once."""
         t = self.margin(MISS_RATE / multiplicity)
         low, high = min(self.lower, self.upper), max(self.lower, self.upper)
-        return max(low - t * self.errors[0], 0.0), max(high + t * self.errors[1], t * self.unseen)
+        return max(low - t * self.errors[0], 0.0), max(high + t * self.errors[1], t * self.floor)
 
     def half_width(self, multiplicity: int = 1) -> float:
         low, high = self.interval(multiplicity)
