@@ -2,8 +2,8 @@
 
 from boed.algebra.evaluation import Program
 from boed.algebra.expansion import Expansion
-from boed.algebra.pieces import Piece, split
+from boed.algebra.pieces import Piece, atom_labels, split
 from boed.algebra.reduction import reduced
 from boed.algebra.terms import Algebra, Term
 
-__all__ = ["Algebra", "Expansion", "Piece", "Program", "Term", "reduced", "split"]
+__all__ = ["Algebra", "Expansion", "Piece", "Program", "Term", "atom_labels", "reduced", "split"]

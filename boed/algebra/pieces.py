@@ -38,6 +38,21 @@ def split(algebra: Algebra, terms: Sequence[Term]) -> list[Piece]:
     )
 
 
+def atom_labels(algebra: Algebra, terms: Sequence[Term], flat: Sequence[Piece]) -> list[Term]:
+    """Discrete terms that say whether a draw lies in a flat piece, and then give its values."""
+    inside = zero = algebra.number(0)
+    for piece in flat:
+        tests = (
+            algebra.apply("!=" if holds else "==", c, zero) for c, holds in piece.conditions.items()
+        )
+        every = functools.reduce(functools.partial(algebra.apply, "and"), tests, algebra.number(1))
+        inside = algebra.apply("or", inside, every)
+    return [
+        inside,
+        *(algebra.apply("where", inside, algebra.apply("step", t), zero) for t in terms),
+    ]
+
+
 def _switches(term: Term) -> tuple[Term, ...]:
     """The arguments whose being zero changes a continuous term's form."""
     return term.arguments[_SWITCHES.get(term.operation, slice(0))] if term.continuous else ()

@@ -57,7 +57,7 @@ class Binomial(Distribution):
 
     @property
     def costs(self) -> Costs:
-        return Costs(*((15, 8) if (self.n == 1).all() else (_searched(self, 900), 25)), 350)
+        return Costs(15, 8, 350) if (self.n == 1).all() else Costs(_searched(self, 900), 25, 350)
 
     def rules(self) -> list[Rule]:
         in_range = (self.p >= 0) & (self.p <= 1)

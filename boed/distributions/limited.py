@@ -17,9 +17,11 @@ from boed.distributions.base import (
     Score,
     within,
 )
+from boed.distributions.bounded import SMALLEST
 from boed.formula.functions import common_shape
 
 _LEAST_LOG_CHANCE = -1e8
+_LOG_UNDERFLOW = -600.0  # of a mass whose own tails a double may not hold
 _LOG_SLIVER = -12.0  # of a mass that is too small to be had as one less its tails
 _FURTHEST_LIMIT = 1e8  # a log or logit that stands for a limit past every value, yet is finite
 
@@ -80,7 +82,7 @@ class Truncated(_Limited):
     def costs(self) -> Costs:
         draw, density, tail = self.base.costs
         mass = 2 * tail if any(map(varies, self.arrays())) else 0
-        return Costs(draw + mass + 100, density + mass, 2 * tail)
+        return Costs(draw + mass + 50, density + mass, 2 * tail)
 
     def rules(self) -> list[Rule]:
         log_mass = self._log_mass
@@ -116,14 +118,22 @@ class Truncated(_Limited):
         )
         return np.where(left < _LOG_SLIVER, sliver, left)
 
-    def from_normal(self, z: Array) -> Array:
+    def _moved(self, z: Array) -> Array:
+        """The base's coordinate for the same draw, from its nearer tail."""
+        if (self._log_mass > _LOG_UNDERFLOW).all():  # five times faster than in logs
+            mass, tail = np.exp(self._log_mass), special.ndtr(-np.abs(z))
+            under = np.exp(self._log_below) + mass * np.where(z < 0, tail, 1 - tail)
+            over = np.exp(self._log_above) + mass * np.where(z < 0, 1 - tail, tail)
+            return np.copysign(special.ndtri(np.minimum(under, over) + SMALLEST), under - over)
         under = np.logaddexp(self._log_below, self._log_mass + special.log_ndtr(z))
         over = np.logaddexp(self._log_above, self._log_mass + special.log_ndtr(-z))
-        moved = np.where(under < over, 1, -1) * special.ndtri_exp(np.minimum(under, over))
+        return np.where(under < over, 1, -1) * special.ndtri_exp(np.minimum(under, over))
+
+    def from_normal(self, z: Array) -> Array:
         ends = (
             (np.ceil(self.low), np.floor(self.high)) if self.is_discrete else (self.low, self.high)
         )
-        return np.clip(self.base.from_normal(moved), *ends)
+        return np.clip(self.base.from_normal(self._moved(z)), *ends)
 
     def log_prob(self, x: Array) -> Array:
         log_mass = self._log_mass

@@ -79,8 +79,8 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
         return Terms(bounds, np.zeros(pools.copies), draws=draws)
     outer = pools.outer(widen_noise=False)
     outcomes = [chosen(listed, part) for part in spans(count, 1)]
-    known = pools.conditional(outer, outcomes)
     marginal = Bounds(*(end.repeat(size.n_outer, axis=1) for end in (lower, upper)))
+    known = pools.conditional(outer, outcomes, marginal.lower if both else np.array(-np.inf))
     # Each outcome's chance is that given the goal and the set that holds the draw.
     return Terms(_expected(known.upper, known - marginal), outer.log_weight)
 
@@ -98,7 +98,8 @@ def runs(experiment: Experiment, size: Size) -> float:
 
 def overhead(experiment: Experiment, size: Size) -> float:
     """As if there were a few hundred outcomes; listing them would itself take work."""
-    return 1e4 + 200.0 * size.n_inner
+    scores = 0 if experiment.targets.everything else pool.overhead(experiment, size)
+    return 1e4 + 200.0 * size.n_inner + scores
 
 
 ENUMERATE = Estimator(

@@ -14,6 +14,8 @@ from boed.evidence.experiment import Experiment
 from boed.evidence.meter import Meter
 from boed.sampling import Seed
 
+_WEIGHTLESS = 1e-25  # pools leave out draws far lighter than this, whose terms are then infinite
+
 
 @dataclass(frozen=True, eq=False)
 class Job:
@@ -64,7 +66,7 @@ class _Round(NamedTuple):
 
 
 def _mean(weights: Array, values: Array, undefined: float) -> Array:
-    mean = np.where(weights > 0, weights * values, 0).sum(axis=-1)
+    mean = np.where(weights > _WEIGHTLESS, weights * values, 0).sum(axis=-1)
     return np.where(np.isnan(mean), undefined, mean)
 
 

@@ -17,7 +17,7 @@ from boed.arrays import Array, pick
 from boed.model.graph import Model, Scope
 
 _STEP = 1e-4  # of the central differences that take a coordinate to its parameters
-_REACH = 12.0  # prior sds from its start, at which a search for a root is given up
+_REACH = 7.9  # prior sds from the belief's centre, at which a search for a root is given up
 _UNCOVERED = 1e-4  # share of the belief that may be left out, which moves an EIG by as little
 _MOST_CHARTS = 24
 _TRIES_PER_CHART = 12  # options tried in the hope of one chart fewer, which later runs would repay
@@ -102,12 +102,15 @@ class Chart:
     scale: Scale | None = None
     pivots: tuple[int, ...] = ()
     start: tuple[float, ...] = ()
+    centre: tuple[float, ...] = ()
 
     def solve(self, points: Points, goal: Array) -> tuple[Array, Array]:
         """The pivots, and the log |det| of the terms' slopes there, infinite without a root."""
         pivots, count = list(self.pivots), len(points.state)
-        start = np.array(self.start)[:, None]
-        x = np.repeat(start, count, axis=1)
+        centre, x = (
+            np.array(self.centre)[:, None],
+            np.repeat(np.array(self.start)[:, None], count, 1),
+        )
         if self.scale is None:
             return x, np.zeros(count)
         log_slope, best, step = np.full(count, np.inf), np.full(count, np.inf), np.zeros_like(x)
@@ -128,7 +131,7 @@ class Chart:
             x[:, active] += taken
             log_slope[active[found]] = log_det[found]
             moving = np.abs(taken).max(axis=0) > np.where(better, 0, 1e-4)
-            active = active[~found & moving & (np.abs(x[:, active] - start).max(axis=0) < _REACH)]
+            active = active[~found & moving & (np.abs(x[:, active] - centre).max(axis=0) < _REACH)]
             if not active.size:
                 break
         return np.where(np.isfinite(log_slope), x, 0), log_slope

@@ -30,6 +30,7 @@ from boed.sampling import Seed
 CALL_COST = 60_000.0  # of Python's own overhead in one batch of model runs
 _SOLVE_COST = 5e6  # the same, with an ODE
 _SOLVES_AT_ONCE = 3  # batches; the solver cuts them again, by hardness
+_MOST_SCORING = 40.0  # a reading; the tails that cost more are kept from the first outcome scored
 _NEGLIGIBLE = 1e-6  # share of the prior on which the model may be undefined
 
 
@@ -40,6 +41,7 @@ class Outer:
     draws: Draws
     given: Given
     log_likelihood: Array | None
+    noise_weight: Array | float = 0.0  # the part of the log weight that widens the readings' noise
 
     @property
     def own(self) -> Array:
@@ -50,6 +52,10 @@ class Outer:
     @property
     def log_weight(self) -> Array:
         return self.draws.log_weight[0]
+
+    def some(self, which: Array) -> "Outer":
+        """Without their likelihoods."""
+        return Outer(self.draws.columns(which), chosen(self.given, which), None)
 
 
 def log_density(factors: Iterable[Factor]) -> Array:
@@ -77,7 +83,7 @@ class Experiment:
         self.has_density = self.moves_smoothly = True
         self.has_plugin_likelihood = False
         self.has_plain_density = True  # of continuous readings, none summarised or censored
-        self.simulation_cost = 0.0
+        self.simulation_cost, self.scoring_cost = 0.0, 6.0  # of one draw, once the model has run
         self._try_out()
 
     @property
@@ -120,6 +126,8 @@ class Experiment:
                 value = distribution.simulate(np.zeros((*shape, 1, 2)), Seed(0).generator())
             scope.values[name], self.shapes[name] = value, own_shape(value)
             tally.add(np.broadcast_to(value, (*own_shape(value), 1, 2)), distribution.costs.density)
+            scoring = min(distribution.costs.density, _MOST_SCORING) * math.prod(own_shape(value))
+            self.scoring_cost += scoring * (name != FUTURE)
             self.simulation_cost += (35 + distribution.costs.draw) * math.prod(shape)
             self.moves_smoothly &= distribution.moves_smoothly
             self.has_plain_density &= distribution.plain and not distribution.is_discrete
@@ -165,6 +173,11 @@ class Experiment:
         twin.design, twin.inputs = design, self._inputs(design)
         return twin
 
+    def about(self, targets: Targets) -> "Experiment":
+        twin = copy.copy(self)
+        twin.setup = dataclasses.replace(self.setup, targets=targets)
+        return twin
+
     def metered(self, meter: Meter) -> "Experiment":
         """A copy that counts its work on this meter."""
         twin = copy.copy(self)
@@ -195,6 +208,18 @@ class Experiment:
 
     def outcome_factors(self, scope: Scope, given: Given) -> list[Factor]:
         return [(scope.distribution(name), given[name]) for name in self.model.observations]
+
+    def likelihoods(self, draws: Draws, outcomes: Iterable[Given]) -> Iterator[Array]:
+        """The log-likelihood of each of several outcomes, from one run of the model."""
+        scope, names = self.scope(draws), self.model.observations
+        late = [name for name in names if self.model.follows_outcomes(name)]
+        laws = {name: scope.distribution(name) for name in names if name not in late}
+        for turn, given in enumerate(outcomes):
+            self.meter.add(bool(turn) * self.scoring_cost * math.prod(draws.shape))
+            after = scope.extended({name: given[name] for name in names}) if late else scope
+            laws |= {name: after.distribution(name) for name in late}
+            yield log_density((laws[name], given[name]) for name in names)
+        self.keep(draws, scope)
 
     def background(self, scope: Scope) -> list[Factor]:
         """What weights a draw before the experiment: its switches' chances, and any data."""
@@ -268,25 +293,29 @@ class Experiment:
 
     def simulate(self, draws: Draws, noise: Array, seed: Seed, widen: bool = True) -> Outer:
         """Outcomes for a row of draws, from `(noise_dimension, n_outer)` normal coordinates."""
+        of_readings: Array | float = 0.0
         if widen and len(noise) <= 3:  # so that rare outcomes are seen
-            noise, log_ratio = sampling.widen(noise, 1.1)
-            draws = dataclasses.replace(draws, log_weight=draws.log_weight + log_ratio)
+            readings = sum(math.prod(self.noise_shapes[name]) for name in self.model.observations)
+            (first, of_readings), (last, of_future) = (
+                sampling.widen(part, 1.1) for part in np.split(noise, [readings])
+            )
+            noise, log_weight = np.vstack([first, last]), draws.log_weight + of_readings + of_future
+            draws = dataclasses.replace(draws, log_weight=log_weight)
         generator, weights = seed.spawn("simulate").generator(), shares(draws.log_weight, axis=1)
         parts = [
             self._simulate(draws.columns(part), noise[:, part], weights[:, part], generator)
             for part in spans(draws.shape[1], self.batch)
         ]
         if len(parts) == 1:
-            return parts[0]
+            return dataclasses.replace(parts[0], noise_weight=of_readings)
         z, state, log_weight = (
             _joined([getattr(part.draws, field) for part in parts])
             for field in ("z", "state", "log_weight")
         )
         given = {name: _joined([part.given[name] for part in parts]) for name in parts[0].given}
         likelihoods = [part.log_likelihood for part in parts if part.log_likelihood is not None]
-        return Outer(
-            Draws(z, state, log_weight), given, _joined(likelihoods) if likelihoods else None
-        )
+        own = _joined(likelihoods) if likelihoods else None
+        return Outer(Draws(z, state, log_weight), given, own, of_readings)
 
     def _simulate(
         self, draws: Draws, noise: Array, weights: Array, generator: np.random.Generator

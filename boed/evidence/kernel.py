@@ -24,6 +24,7 @@ _ROUNDING = 0.02  # nats, for the worst pair; those that carry weight err far le
 _FLOOR = -80.0  # exp of this is lost in any sum, yet is no slow subnormal number
 _HEADROOM = 60.0  # above the peak so far, before a tile must be shifted again
 _TILE_OUTCOMES = 256
+BLOCK = 16  # outcomes that no tile cuts apart, where their number allows
 
 
 class Tile(NamedTuple):
@@ -101,11 +102,12 @@ def tiles(
     each = n_outer // (len(edges) - 1)
     pair_cost = (0.45 + len(draws) / 64) * (2 - single) + 3 * width
     meter.add(count * each * pair_cost + 4 * count * len(draws) + 1.5e5 + 4e4 * len(edges))
-    columns = min(each, _TILE_OUTCOMES if width < 64 else 16)
+    columns, unit = min(each, _TILE_OUTCOMES if width < 64 else BLOCK), math.gcd(each, BLOCK)
     rows = min(max(CACHED_ELEMENTS // (columns * (width or 2 - single)), 8), count)
     memory, outcomes = np.empty(rows * columns, draws.dtype), matrix.outcomes.astype(draws.dtype)
     for copy, (first, last) in enumerate(itertools.pairwise(edges)):
-        for part in spans(each if last > first else 0, columns, copy * each):
+        for blocks in spans(each // unit if last > first else 0, columns // unit):
+            part = slice(copy * each + blocks.start * unit, copy * each + blocks.stop * unit)
             features, offset = outcomes[:, part], matrix.offset[part]
             rest = [(law, pick(value, part)) for law, value in direct]
             rest += following(part) if following else []

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from boed import sampling
-from boed.algebra import Piece, Program, Term, reduced, split
+from boed.algebra import Piece, Program, Term, atom_labels, reduced, split
 from boed.arrays import Array, shares, spans
 from boed.errors import InputError, located
 from boed.evidence.belief import Belief
@@ -140,9 +140,15 @@ class _Solver:
         cases = [
             self._case(*each, rows, order) for each in zip(pieces, members, slopes, strict=True)
         ]
-        if len(cases) > 1 or len(cases[0].charts) > 1:
-            return dataclasses.replace(self.targets, continuous=self.terms, cases=tuple(cases))
-        return self._with_one_chart(cases[0], rows, slopes[0])
+        if len(cases) == 1 and len(cases[0].charts) == 1:
+            return self._with_one_chart(cases[0], rows, slopes[0])
+        cases.sort(key=lambda case: not case.solved)
+        targets = dataclasses.replace(self.targets, continuous=self.terms, cases=tuple(cases))
+        flat = [case.piece for case in cases if not case.solved]
+        if self.targets.separable and 0 < len(flat) < len(cases):
+            labels = atom_labels(self.written.algebra, self.terms, flat)
+            return dataclasses.replace(targets, atoms=tuple(labels))
+        return targets
 
     def _with_one_chart(self, case: Case, rows: list[int], slopes: Array) -> Targets:
         targets, [chart] = self.targets, case.charts
@@ -236,7 +242,7 @@ class _Solver:
         starts += [(float(x),) * size for x in np.linspace(-4, 4, 24)]
         for start, pivots in itertools.product(starts, pivot_sets):
             at = belief.mean[pivots] + np.sqrt(belief.covariance[pivots, pivots]) * start
-            yield Chart(program, scale, tuple(pivots), tuple(at.tolist()))
+            yield Chart(program, scale, tuple(pivots), tuple(at), tuple(belief.mean[pivots]))
 
 
 def _pivot_sets(slopes: Array, rows: list[int]) -> list[list[int]]:

@@ -20,6 +20,7 @@ from boed.model.graph import FUTURE
 from boed.sampling import Seed
 
 _INFLATION = 1.3  # of a Gaussian summary of a posterior, whose tails may be heavier
+_MOST_SCORES = 2**19  # log-likelihoods held at once
 
 
 class InnerSets:
@@ -48,19 +49,16 @@ class InnerSets:
         experiment, states = self.experiment, self.integrand.n_states
         layout = (2, self.n_inner, states) if self.sobol else (1, 1 + self.n_inner, states)
         count, n_outer = int(np.prod(layout)), self.outer.draws.shape[1]
-        for part in spans(n_outer, experiment.batch // count):
+        for part in spans(n_outer, min(experiment.batch, _MOST_SCORES // len(outcomes)) // count):
             length = part.stop - part.start
             key = self.seed, layout, part.start, self._digest(part)
             elements = 3 * count * length * experiment.model.dimension
             blocks = remembered(key, elements, experiment.meter, partial(self._blocks, part))
             log_likelihoods = np.empty((len(outcomes), count, length))
             for rows, draws in blocks:
-                scope = experiment.scope(draws)
-                for k, given in enumerate(chosen(outcome, part) for outcome in outcomes):
-                    if any(map(experiment.model.follows_outcomes, experiment.model.observations)):
-                        scope = experiment.scope(draws, given, run=False)
-                    log_likelihoods[k, rows] = log_density(experiment.outcome_factors(scope, given))
-                experiment.keep(draws, scope)
+                some = (chosen(outcome, part) for outcome in outcomes)
+                for k, log_likelihood in enumerate(experiment.likelihoods(draws, some)):
+                    log_likelihoods[k, rows] = log_likelihood
             log_weight = np.concatenate([draws.log_weight for _, draws in blocks])
             yield (
                 part,
@@ -77,9 +75,8 @@ class InnerSets:
             else ((0, slice(-1)), (0, slice(1, None)))
         )
         for part, log_weight, log_likelihoods in self.scores(outcomes):
-            for k, log_likelihood in enumerate(log_likelihoods):
-                lower[k, part] = normalised(log_weight[without], log_likelihood[without])
-                upper[k, part] = normalised(log_weight[with_own], log_likelihood[with_own])
+            for ends, members in ((lower, without), (upper, with_own)):
+                ends[:, part] = normalised(log_weight[members], log_likelihoods[:, *members])
         return Bounds(lower, upper)
 
     def _digest(self, part: slice) -> Hashable:
@@ -90,7 +87,13 @@ class InnerSets:
         content = hashlib.blake2b(self.own.u[..., part].tobytes())
         for value in fixed if integrand.goal else ():
             content.update(value.tobytes())
-        return self.experiment.belief.token, integrand.goal, part.stop, content.digest()
+        return (
+            self.experiment.belief.token,
+            integrand.goal,
+            integrand.n_states,
+            part.stop,
+            content.digest(),
+        )
 
     def _normals(self, part: slice, own: Array) -> Array:
         generator = self.seed.spawn(part.start).generator()
@@ -125,6 +128,8 @@ class InnerSets:
 
 
 def normalised(log_weight: Array, log_likelihood: Array) -> Array:
-    """The log of a weighted mean likelihood, over all axes but the last."""
-    weights, terms = (a.reshape(-1, a.shape[-1]) for a in (log_weight, log_weight + log_likelihood))
-    return np.fmax(log_sum_exp(terms) - log_sum_exp(weights), -np.inf)
+    """The log of a weighted mean likelihood, over all the weights' axes but the last."""
+    leading = log_likelihood.shape[: -log_weight.ndim]
+    weights = log_weight.reshape(-1, log_weight.shape[-1])
+    terms = (log_weight + log_likelihood).reshape(*leading, *weights.shape)
+    return np.fmax(log_sum_exp(terms, axis=-2) - log_sum_exp(weights), -np.inf)

@@ -8,7 +8,7 @@
 
 import functools
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -64,6 +64,7 @@ class Targets:
     """What is left of the formulas, once simplified, is `discrete` and `continuous`.
 
     `steers` says that the discrete ones are set by the state and the held coordinates alone.
+    `atoms` label the values of the flat cases, which come last, if no parameter is held.
     """
 
     model: Model
@@ -74,6 +75,14 @@ class Targets:
     steers: bool = False
     continuous: tuple[Term, ...] = ()
     cases: tuple[Case, ...] = ()
+    atoms: tuple[Term, ...] = ()
+
+    @functools.cached_property
+    def parted(self) -> tuple["Targets", "Targets"]:
+        """For draws at an atom, which a shared pool can serve; and for all the others."""
+        smooth = tuple(case for case in self.cases if case.solved)
+        labelled = Targets(self.model, discrete=(*self.atoms, *self.discrete))
+        return labelled, replace(self, cases=smooth, atoms=())
 
     @functools.cached_property
     def charts(self) -> list[Chart]:
