@@ -134,6 +134,7 @@ class ModeFinder:
             white * (1 + 0.5 / dimension),
             generator.integers(integrand.n_states, size=self.sweep),
         )
+        u += integrand.reference({})[0]
         heights = integrand.heights(Points(u[..., None], state[:, None]), {}, 1)[:, 0]
         heights += log_standard_normal(u) - log_standard_normal(white)
         runs = (heights + generator.gumbel(size=self.sweep)).reshape(_OFFERED * self.starts, -1)

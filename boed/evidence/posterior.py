@@ -14,7 +14,7 @@ from boed.evidence.effort import Effort
 from boed.evidence.experiment import Experiment, log_density
 from boed.evidence.integrand import Integrand
 from boed.evidence.modes import TILED_DIMENSIONS, ModeFinder
-from boed.evidence.proposals import Fitter
+from boed.evidence.proposals import Fitter, Weighted
 from boed.gaussians import Gaussians, fit_gaussians
 from boed.model.graph import Model
 from boed.sampling import Seed
@@ -23,6 +23,8 @@ _GOOD = 0.35  # effective share of the draws at which refitting stops
 _STARVED = 30.0  # times the mean weight, at which a region is as good as never drawn
 _NEGLIGIBLE, _TOLERABLE = 1e-3, 0.02  # shares of the posterior: the aim, and the most left unfitted
 _IDLE = 1e-4  # share of the proposal, in all, that may be dropped with its lightest components
+_NEAR_THE_EDGE, _MOST_MOVES = 7.0, 12  # prior sds from the centre of an integrand's reach
+_LEAST_SETTLED = 5  # effective draws; a fit to fewer may stand still only because it is stuck
 _DRAWS_PER_MODE = 16
 _REACHED, _LEAST_REACHED = 1e-3, 100  # effective share and size at which prior draws will serve
 
@@ -34,9 +36,7 @@ def fit_posterior(experiment: Experiment) -> Belief:
     count = 256 if slow else 2048 * (1 + model.dimension // 8)
     z = np.array(sampling.normals(Seed(0), model.dimension, count))
     if integrand.dimension:
-        level = 1 if slow else 3 if experiment.data_cost < 100 else 2
-        fitter = Fitter(integrand, {}, 1, Effort(level, integrand.dimension), Seed(0).generator())
-        trial = fitter.weigh(fitter.fit(), count)
+        integrand, trial = _first_trial(integrand, count)
         z[integrand.free], state, log_weight = trial.u[0], trial.state[0], trial.log_weight[0]
     else:
         state = np.arange(count) % model.n_states
@@ -59,10 +59,28 @@ def fit_posterior(experiment: Experiment) -> Belief:
             best, best_share = belief, share
         # What a fit that has stopped travelling lacks in a few dimensions, the modes will supply.
         arrived = (np.square(belief.mean - centre) < np.diag(belief.covariance)).all()
+        arrived &= share * count > _LEAST_SETTLED
         centre, tiled = belief.mean, arrived and integrand.dimension <= TILED_DIMENSIONS
         if share > _GOOD or (turn > 3 and best_share > 0.1) or (turn and tiled and not slow):
             break
     return _with_every_mode(integrand, best, count) if integrand.dimension else best
+
+
+def _first_trial(integrand: Integrand, count: int) -> tuple[Integrand, Weighted]:
+    """Draws of a mixture at some modes. Data that pull past the integrand's reach move it."""
+    for _ in range(_MOST_MOVES):
+        experiment, belief = integrand.experiment, integrand.experiment.belief
+        level = 1 if experiment.setup.slow else 3 if experiment.data_cost < 100 else 2
+        fitter = Fitter(integrand, {}, 1, Effort(level, integrand.dimension), Seed(0).generator())
+        trial, centre = fitter.weigh(fitter.fit(), count), belief.mean.copy()
+        centre[integrand.free] = trial.u[0, :, trial.log_weight[0].argmax()]
+        if np.abs(centre - belief.mean).max() < _NEAR_THE_EDGE or trial.log_weight.max() == -np.inf:
+            break
+        setup = dataclasses.replace(
+            experiment.setup, belief=dataclasses.replace(belief, mean=centre)
+        )
+        integrand = Integrand(Experiment(setup, experiment.design), outcome=False, goal=False)
+    return integrand, trial
 
 
 def _weighted(
