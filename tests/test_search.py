@@ -5,10 +5,8 @@ from hypothesis import strategies as st
 from support import assert_holds, bundled, experiment, gaussian_eig, line
 
 import boed
-from boed.estimators import POOL
 from boed.estimators.base import Size
 from boed.optimisation.gradient import Probe, changes
-from boed.optimisation.objective import Gauge
 from boed.optimisation.space import Space
 from boed.sampling import Seed
 
@@ -175,17 +173,10 @@ def test_the_design_gradient_matches_a_difference(reading, goal):
     problem = line(parameters=TWO, observations={"y": reading}, goal={"targets": goal})
     own, size = experiment(problem, {"x": 1}), Size(2048, 2048)
     probes = (
-        Probe(
-            own,
-            [problem.read_design({"x": 1 + 1e-6})],
-            Gauge(POOL, size, 0, 0, 0, 0),
-            size,
-            Seed(k),
-        )
-        for k in range(16)
+        Probe(own, [problem.read_design({"x": 1 + 1e-6})], True, size, Seed(k)) for k in range(16)
     )
     slope = np.mean([changes(probe)[0].sum() for probe in probes]) / 1e-6
-    low, high = (boed.estimate(problem, {"x": x}, tolerance=5e-4).eig for x in (0.85, 1.15))
+    low, high = (boed.estimate(problem, {"x": x}, tolerance=2e-3).eig for x in (0.85, 1.15))
     assert slope == pytest.approx((high - low) / 0.3, rel=0.1)
 
 

@@ -59,6 +59,7 @@ def check_likelihood(experiment: Experiment, count: int) -> None:
         tests = doubt * np.vstack(
             [np.tanh(outer.own - against), direction[:, 0], states[0] - states[int(turn == 0)]]
         )
+        tests = np.vstack([tests, (doubt - 0.5) * direction[:, 0]])  # sharper for near rivals
         size = np.sqrt(np.square(tests).sum(axis=1) + 1e-12)
         if (np.abs(tests.sum(axis=1)) > _ALARM * size).any():
             raise InputError(
