@@ -119,9 +119,17 @@ class Distribution:
         return x
 
     @property
+    def _wrapped(self) -> "Distribution | None":
+        return next((a for a in self._arguments().values() if isinstance(a, Distribution)), None)
+
+    @property
     def costs(self) -> Costs:
-        base = getattr(self, "base", None)
-        return base.costs if base else Costs()
+        return self._wrapped.costs if self._wrapped else Costs()
+
+    @property
+    def has_category_axis(self) -> bool:
+        """Whether an argument has an axis that a draw lacks."""
+        return bool(self._wrapped and self._wrapped.has_category_axis)
 
     @property
     def is_discrete(self) -> bool:

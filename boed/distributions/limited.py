@@ -209,6 +209,7 @@ class Censored(_Limited):
         """Tail chances are dear, so where few readings need one, the rest are given 0."""
         shape = np.broadcast_shapes(*(array.shape for array in self.arrays()))
         few = shape[-1] >= 64 and there.shape[-2] == 1 and there.mean() < 0.3
+        few &= not self.has_category_axis
         if not few and upper not in self._whole_ends:
             self._whole_ends[upper] = self._end(upper)
         if upper in self._whole_ends:
