@@ -204,6 +204,14 @@ def test_scores_are_the_slope_of_the_guide(text):
             np.testing.assert_allclose(*both, atol=2e-3, rtol=2e-3, err_msg=form)
 
 
+@pytest.mark.parametrize("text", [text for text in WRAPPED if "censored" in text])
+def test_a_few_readings_at_a_limit_score_the_same_among_many_as_alone(text):
+    p = np.linspace(0.2, 0.8, 2 * 80).reshape(2, 80)
+    x = np.sort(draws(at(text, 0.5), 64))[:, [0, -1, *[32] * 78]]
+    alone = np.hstack([at(text, p[:, [k]]).log_prob(x[:, [k]]) for k in range(3)])
+    np.testing.assert_allclose(at(text, p).log_prob(x)[:, :3], alone)
+
+
 @pytest.mark.parametrize("text", ["normal(p, p)", "laplace(p, 1)", "uniform(0, p)", "poisson(9)"])
 def test_a_reading_that_is_not_taken_shows_nothing(text):
     assert not draws(at(text, 0.5, "none"), 8).any()

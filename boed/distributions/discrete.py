@@ -236,6 +236,7 @@ class Categorical(Distribution):
     """The categories run along the last own axis of `probs`."""
 
     discrete = True
+    has_category_axis = True
     probs: Array
 
     @property
