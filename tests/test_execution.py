@@ -127,3 +127,12 @@ def test_a_lost_worker_is_replaced(slow):
     written(slow, own_py=SIMULATOR.replace("slope * x", once))
     assert ranked(slow, "--workers", "2")[0]["converged"]
     assert (slow / "died").exists()
+
+
+def test_work_is_not_reused_once_a_module_beside_the_plug_in_has_changed(tmp_path):
+    def fingerprint(gain):
+        own = "from gains import GAIN\n\ndef f(slope, x):\n    return GAIN * slope * x\n"
+        written(tmp_path, slow_toml=SLOW, own_py=own, gains_py=f"GAIN = {gain}\n")
+        return boed.load(tmp_path / "slow.toml").fingerprint
+
+    assert fingerprint(1) == fingerprint(1) != fingerprint(2)

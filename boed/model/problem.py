@@ -18,6 +18,7 @@ from boed.formula.functions import common_shape
 from boed.model.graph import Model, Scope
 from boed.model.nodes import shown
 from boed.model.readings import Readings
+from boed.model.user_code import neighbours
 from boed.model.variables import Design, Margin, Variable
 
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
@@ -71,14 +72,16 @@ class Problem:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes whenever the scenario, a file that it names, the data or boed itself does."""
+        """Changes whenever the scenario, a file that it uses, the data or boed itself does."""
         rows = [(row.design, row.values, row.sides) for row in self.data.rows]
         data = [
             [(name, value.tolist()) for name, value in part.items()] for row in rows for part in row
         ]
         variant = next((name for name, model in self.variants.items() if model is self.model), None)
         origin = self.source.text or uuid.uuid4().hex  # Python objects cannot be told apart
-        checksums = sorted(self.source.checksums.items())
+        checksums = sorted(self.source.checksums.items()) + (
+            neighbours() if self.runs_user_code else []
+        )
         parts = origin, checksums, data, variant, metadata.version("boed")
         return hashlib.sha256(repr(parts).encode()).hexdigest()
 

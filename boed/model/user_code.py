@@ -19,6 +19,7 @@ from boed.arrays import Array
 from boed.errors import BoedError, InputError, RunError, suggestion
 
 _PACKAGE = str(Path(__file__).parents[1])
+_PREFIX = "boed_plugin_"
 _STANDARD_LIBRARY = str(Path(traceback.__file__).parent)
 
 # Users' code and the ODE solver may keep state, so a process runs them on one thread at a time.
@@ -85,7 +86,7 @@ class Imported:
         return hashlib.sha256(self.path.encode() + self.source).hexdigest()[:24]
 
     def resolve(self) -> Any:
-        module_name = f"boed_plugin_{self.identity}"
+        module_name = _PREFIX + self.identity
         with one_thread:
             if module_name not in sys.modules:
                 self._load(module_name)
@@ -110,6 +111,22 @@ class Imported:
                 raise
             raise InputError(f"loading {Path(self.path).name} failed: {fault(error)}") from error
         calls.longest_import = max(calls.longest_import, time.time() - start)
+
+
+def neighbours() -> list[tuple[str, str]]:
+    """Paths and checksums of the modules that users' files have imported from their own folders."""
+    files = {name: getattr(module, "__file__", None) for name, module in list(sys.modules.items())}
+    paths = {name: Path(file) for name, file in files.items() if file and Path(file).is_file()}
+    folders = {path.parent for name, path in paths.items() if name.startswith(_PREFIX)}
+    tops = {name: name.partition(".")[0] for name in paths if not name.startswith(("boed", "__"))}
+    own = (
+        paths[name]
+        for name, top in tops.items()
+        if any(
+            paths[name].is_relative_to(f / top) or paths[name] == f / f"{top}.py" for f in folders
+        )
+    )
+    return sorted((str(path), hashlib.sha256(path.read_bytes()).hexdigest()) for path in own)
 
 
 def resolved(code: Any) -> Any:
