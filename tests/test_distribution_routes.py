@@ -91,6 +91,7 @@ EXTREME = [
     "multinomial(1e15, [0.2 + p / 1e8, 0.3 - p / 1e8, 0.5])",
     "negative_binomial(mean=3 + p, dispersion=1e16)",
     "negative_binomial(mean=1e15 * (1 + p), dispersion=2)",
+    "truncated(truncated(halfnormal(1 + p / 2), low=100), low=200)",
     "truncated(poisson(4 + 2 * p), low=40)",
     "truncated(binomial(100, 0.1 + p / 10), low=70)",
     "truncated(negative_binomial(mean=1 + p, dispersion=3), low=60)",

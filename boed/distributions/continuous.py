@@ -18,7 +18,7 @@ from boed.distributions.base import (
     positive,
     within,
 )
-from boed.distributions.quantiles import by_tail, tabulated
+from boed.distributions.quantiles import tabulated
 
 _WALL = 1e-4  # share of a uniform's width within which its guide stops being a log barrier
 
@@ -97,7 +97,8 @@ class HalfNormal(Distribution):
 
 
 def _log_half_normal_quantile(z: Array) -> Array:
-    return np.log(np.sqrt(2) * by_tail(z, special.erfinv, special.erfcinv))
+    upper = -special.ndtri_exp(special.log_ndtr(-z) - np.log(2))
+    return np.log(np.where(z > 0, upper, np.sqrt(2) * special.erfinv(special.ndtr(z))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,7 +21,7 @@ from boed.distributions.bounded import SMALLEST
 from boed.formula.functions import common_shape
 
 _LEAST_LOG_CHANCE = -1e8
-_LOG_UNDERFLOW = -600.0  # of a mass whose own tails a double may not hold
+_LOG_UNDERFLOW = -600.0  # of a chance that a double may not hold
 _LOG_SLIVER = -12.0  # of a mass that is too small to be had as one less its tails
 _FURTHEST_LIMIT = 1e8  # a log or logit that stands for a limit past every value, yet is finite
 
@@ -120,7 +120,8 @@ class Truncated(_Limited):
 
     def _moved(self, z: Array) -> Array:
         """The base's coordinate for the same draw, from its nearer tail."""
-        if (self._log_mass > _LOG_UNDERFLOW).all():  # five times faster than in logs
+        deepest = self._log_mass.min(initial=0) - np.square(z).max(initial=0) / 2
+        if deepest > _LOG_UNDERFLOW:  # five times faster than in logs
             mass, tail = np.exp(self._log_mass), special.ndtr(-np.abs(z))
             under = np.exp(self._log_below) + mass * np.where(z < 0, tail, 1 - tail)
             over = np.exp(self._log_above) + mass * np.where(z < 0, 1 - tail, tail)
