@@ -335,3 +335,11 @@ def test_a_reading_that_never_varies_does_not_upset_the_variational_fit():
         problem, {"x": 1}, estimator="variational", tolerance=0.05, effort=0.01
     )
     assert 0.2 < estimate.interval[0] < math.log(2) / 2 + 0.01
+
+
+@pytest.mark.parametrize("goal", [{}, {"predict": "normal(slope, 1)"}])
+def test_an_experiment_with_one_possible_outcome_teaches_nothing(goal):
+    problem = line(observations={"y": "binomial(0, sigmoid(slope))"}, goal=goal)
+    estimate = boed.estimate(problem, {"x": 1}, estimator="enumerate", tolerance=0.002)
+    assert estimate.converged
+    assert estimate.interval[0] == pytest.approx(0, abs=1e-6)

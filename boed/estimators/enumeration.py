@@ -66,7 +66,9 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
     assert listed is not None
     pools = pool.Pools(experiment, size, seed)
     count = _count(listed)
-    stacked = chosen(listed, np.tile(np.arange(count), pools.copies))
+    stacked = {
+        name: np.resize(v.T, (pools.copies * count, *v.T.shape[1:])).T for name, v in listed.items()
+    }
     ends, mean_log_likelihood = pools.marginal(stacked, both)
     lower, upper, mean_log_likelihood = (
         each.reshape(pools.copies, count).T
