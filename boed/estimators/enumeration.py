@@ -14,6 +14,8 @@ import numpy as np
 from boed.arrays import Array, spans
 from boed.estimators import pool
 from boed.estimators.base import Estimator, Size, Terms, needs_density, starting
+from boed.estimators.conditionals import conditionals
+from boed.estimators.pools import Pools
 from boed.evidence.bounds import Bounds
 from boed.evidence.experiment import Experiment, chosen, trial_offsets
 from boed.model.graph import Scope
@@ -64,7 +66,7 @@ def obstacle(experiment: Experiment) -> str | None:
 def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> Terms:
     listed = every_outcome(experiment)
     assert listed is not None
-    pools = pool.Pools(experiment, size, seed)
+    pools = Pools(experiment, size, seed)
     count = _count(listed)
     stacked = {
         name: np.resize(v.T, (pools.copies * count, *v.T.shape[1:])).T for name, v in listed.items()
@@ -82,7 +84,7 @@ def terms(experiment: Experiment, size: Size, seed: Seed, both: bool = True) -> 
     outer = pools.outer(widen_noise=False)
     outcomes = [chosen(listed, part) for part in spans(count, 1)]
     marginal = Bounds(*(end.repeat(size.n_outer, axis=1) for end in (lower, upper)))
-    known = pools.conditional(outer, outcomes, marginal.lower if both else np.array(-np.inf))
+    known = conditionals(pools, outer, outcomes, marginal.lower if both else np.array(-np.inf))
     # Each outcome's chance is that given the goal and the set that holds the draw.
     return Terms(_expected(known.upper, known - marginal), outer.log_weight)
 

@@ -13,7 +13,7 @@ import numpy as np
 from boed.arrays import Array, shares
 from boed.estimators.adaptive import top_level
 from boed.estimators.base import Size
-from boed.estimators.pool import Pools
+from boed.estimators.pools import Pools
 from boed.evidence.draws import Draws
 from boed.evidence.experiment import Experiment, Outer
 from boed.evidence.integrand import Integrand
