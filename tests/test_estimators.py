@@ -343,3 +343,35 @@ def test_an_experiment_with_one_possible_outcome_teaches_nothing(goal):
     estimate = boed.estimate(problem, {"x": 1}, estimator="enumerate", tolerance=0.002)
     assert estimate.converged
     assert estimate.interval[0] == pytest.approx(0, abs=1e-6)
+
+
+def test_an_exact_sum_keeps_double_precision():
+    problem = line(
+        parameters={"k": "binomial(4, 0.3)"}, observations={"y": "binomial(3, sigmoid(k * x - 2))"}
+    )
+    k = np.arange(5)[:, None]
+    joint = stats.binom.pmf(k, 4, 0.3) * stats.binom.pmf(np.arange(4), 3, special.expit(k - 2))
+    truth = stats.entropy(joint.ravel(), np.outer(joint.sum(1), joint.sum(0)).ravel())
+    low, high = boed.estimate(problem, {"x": 1}).interval
+    assert low < truth < high < low + 1e-8
+
+
+def over_seeds(problem, size, count=24):
+    own = experiment(problem, {"x": 1})
+    made = [replicates(Job(own, POOL, size, Seed(seed)))[0] for seed in range(count)]
+    return Summary(POOL, size, tuple(made))
+
+
+def test_an_outcome_that_a_fresh_pool_misses_leaves_the_upper_bound_finite():
+    problem = line(observations={"y": "uniform(slope - 0.02, slope + 0.02)"})
+    found, truth = over_seeds(problem, Size(256, 1024)), stats.norm.entropy() - math.log(0.04)
+    assert truth - 3 * found.errors[1] < found.upper < truth + 0.2
+
+
+@pytest.mark.parametrize("goal", [{"targets": ["a"]}, {"predict": "normal(a, 0.3)"}])
+def test_averaging_over_rivals_takes_the_noise_from_a_small_eig(goal):
+    problem = line(parameters=TWO, observations={"y": "normal(0.1 * a + 0.3 * b, 1)"}, goal=goal)
+    share = 0.01 / 1.1 / (1.09 if "predict" in goal else 1)
+    found, truth = over_seeds(problem, Size(128, 2048)), -math.log1p(-share) / 2
+    assert found.lower - 4 * found.errors[0] < truth < found.upper + 4 * found.errors[1]
+    assert found.lowers.std() < math.sqrt(2 * truth / 128) / 4  # what plain terms would give

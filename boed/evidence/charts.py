@@ -18,6 +18,7 @@ from boed.model.graph import Model, Scope
 
 _STEP = 1e-4  # of the central differences that take a coordinate to its parameters
 _REACH = 7.9  # prior sds from the belief's centre, at which a search for a root is given up
+_LAST_STEP = 1e-4  # in prior sds; the error that is left after it is about its square
 _UNCOVERED = 1e-4  # share of the belief that may be left out, which moves an EIG by as little
 _MOST_CHARTS = 24
 _TRIES_PER_CHART = 12  # options tried in the hope of one chart fewer, which later runs would repay
@@ -122,7 +123,7 @@ class Chart:
             miss, shortfall = self.scale.miss(goal[:, active], values)
             newton, log_det = _solved(slopes, shortfall)
             size, length = np.square(miss).sum(axis=0), np.abs(newton).max(axis=0)
-            found = (length < 1e-6) & np.isfinite(log_det)
+            found = (length < _LAST_STEP) & np.isfinite(log_det)
             better = found | ((size < best[active]) & np.isfinite(length))
             best[active] = np.where(better, size, best[active])
             # After a step that did not help, go back half of it.

@@ -82,12 +82,14 @@ def tiles(
     peak: Array,
     edges: list[int],
     meter: Meter,
+    exact: bool = False,
 ) -> Iterator[Tile]:
     """`factors` are at a column of draws; `following` gives those that use earlier outcomes.
 
     `edges` cut the draws into runs, each of which meets its own equal share of the outcomes.
     Tiles come less each outcome's `peak`, where that is finite. The caller may raise it between
-    tiles. A tile's memory is reused for the next.
+    tiles. A tile's memory is reused for the next. An `exact` sum has no sampling error to hide
+    rounding, so it is never in single precision.
     """
     n_outer, count = len(peak), len(log_weight)
     forms = [distribution.matrix_form(value) for distribution, value in factors]
@@ -97,7 +99,7 @@ def tiles(
     if not magnitude.max() * np.finfo(float).eps < _ROUNDING / 100:
         matrix, direct = _Product.of([], log_weight, n_outer), factors
     width = sum(math.prod(own_shape(value)) for _, value in direct) + 8 * bool(following)
-    single = not width and magnitude.max() * np.finfo(np.float32).eps < _ROUNDING
+    single = not (width or exact) and magnitude.max() * np.finfo(np.float32).eps < _ROUNDING
     draws = matrix.draws.astype(np.float32 if single else float, copy=False)
     each = n_outer // (len(edges) - 1)
     pair_cost = (0.45 + len(draws) / 64) * (2 - single) + 3 * width

@@ -61,8 +61,9 @@ def pool_tiles(
 
         weights = log_weight[members, 0]
         edges = np.searchsorted(members, np.arange(copies + 1) * (len(log_weight) // copies))
+        later, exact = following if late else None, not model.dimension
         for tile in kernel.tiles(
-            factors, following if late else None, weights, peak, edges.tolist(), experiment.meter
+            factors, later, weights, peak, edges.tolist(), experiment.meter, exact
         ):
             yield tile, members[tile.draws], weights[tile.draws]
 

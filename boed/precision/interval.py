@@ -21,6 +21,7 @@ from boed.estimators.replicate import Replicate
 # Means of scrambled Sobol points are skewed, so a 95% interval takes the t margin for 97.5%.
 MISS_RATE = 0.025
 _UNSEEN = 4.0  # nats that one draw of a kind never yet seen could carry
+_ROUNDING = 1e-10  # nats, the least error of a sum that is exact
 ENOUGH_OUTER = 400  # effective draws, below which their spread is not trusted
 
 
@@ -114,12 +115,12 @@ class Summary:
     @cached_property
     def floor(self) -> float:
         """Replicates can agree by all holding the same few rare events, or none."""
-        return max(self.largest, _UNSEEN / self.field("draws").sum(), 1e-12)
+        return max(self.largest, _UNSEEN / self.field("draws").sum(), _ROUNDING)
 
     @cached_property
     def errors(self) -> tuple[float, float]:
         """Standard errors of the lower and the upper estimate. An unseen event could only add."""
-        below = max(two_stage_error(self.lowers, self.first_stage), self.largest, 1e-12)
+        below = max(two_stage_error(self.lowers, self.first_stage), self.largest, _ROUNDING)
         return below, self._error(self.uppers)
 
     @cached_property
