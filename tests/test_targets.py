@@ -142,6 +142,25 @@ def test_a_sum_under_a_saturating_map():
     assert_holds(boed.estimate(problem, {"x": 1}, tolerance=0.01), truth)
 
 
+@pytest.mark.parametrize(
+    ("target", "meant"),
+    [
+        ("k / 10 > 0.3", lambda k, j: k > 3),
+        ("(3 * k + 7 * j) / 10", lambda k, j: 3 * k + 7 * j),
+        ("0.1 * k + 0.3 * j", lambda k, j: k + 3 * j),
+    ],
+)
+def test_ties_between_discrete_values_survive_simplifying(target, meant):
+    problem = line(
+        parameters=dict.fromkeys("kj", "binomial(9, 0.4)"),
+        observations={"y": "normal(k + 10 * j, 0.01)"},
+        goal={"targets": [target]},
+    )
+    k, j = np.indices((10, 10)).reshape(2, -1)
+    chances = np.bincount(meant(k, j), stats.binom.pmf(k, 9, 0.4) * stats.binom.pmf(j, 9, 0.4))
+    assert_holds(boed.estimate(problem, {"x": 1}), stats.entropy(chances))
+
+
 def test_many_kinks_leave_their_flat_part():
     targets, _ = resolved(["sum(maximum(a, 0))"], {"a": {"prior": "normal(0, 1)", "size": 6}})
     assert sorted(len(case.solved) for case in targets.cases) == [0, 1]

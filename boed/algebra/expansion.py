@@ -12,6 +12,7 @@ from boed.formula.functions import BUILT_IN
 from boed.formula.indexing import index
 from boed.formula.tree import Index
 
+_COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 _COMBINED = {"prod": "*", "min": "minimum", "max": "maximum"}
 
 
@@ -70,6 +71,10 @@ class Expansion:
         ):
             return None
         arguments = [self.of(argument) for argument in expression.arguments]
+        if name in _COMPARISONS and not any(t.continuous for each in arguments for t in each.flat):
+            # Ties are common here, and a sum that has been rearranged could round across one.
+            size = np.broadcast(*arguments).size
+            return np.array([self.algebra.leaf(expression, k, False, False) for k in range(size)])
         if function.elementwise:
             apply = np.frompyfunc(
                 lambda *terms: self.algebra.apply(name, *terms), len(arguments), 1

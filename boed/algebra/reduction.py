@@ -4,11 +4,15 @@ Knowing `sigmoid(a)` is knowing `a`, and knowing `a + b` and `a - b` is knowing 
 steps in symbols keeps the digits that a saturated or a lopsided formula would lose.
 """
 
+import math
 from collections.abc import Iterable
+from fractions import Fraction
+from functools import partial
 
-from boed.algebra.terms import Algebra, Term, subterms
+from boed.algebra.terms import CANCELLED, Algebra, Term, subterms
 from boed.formula.functions import BUILT_IN
 
+_MOST_DENOMINATOR = 10**4  # past this, any ratio is a fraction to within rounding
 _MOST_PASSES = 8  # each can only expose one more layer; stopping early costs speed, not truth
 
 
@@ -56,8 +60,9 @@ def _inner(algebra: Algebra, term: Term, known: set[Term]) -> Term:
     if term.operation == "sum":
         weights = {part: weight for part, weight in term.summands.items() if part not in known}
         least = min(weights.values(), key=abs)
-        # Whole-number weights keep equal sums of discrete values equal.
-        return algebra.sum((part, weight / least) for part, weight in weights.items())
+        ratios = [weight / least for weight in weights.values()]
+        discrete = not any(part.continuous for part in weights)
+        return algebra.sum(zip(weights, _whole(ratios) if discrete else ratios, strict=True))
     if term.operation in BUILT_IN and BUILT_IN[term.operation].one_to_one:
         return term.arguments[0]
     if term.operation not in ("*", "/", "^"):
@@ -77,6 +82,15 @@ def _inner(algebra: Algebra, term: Term, known: set[Term]) -> Term:
         if weight * right.constant != left.constant * right.summands[part]:
             return part
     return term
+
+
+def _whole(ratios: list[float]) -> list[float]:
+    """As whole numbers if they are simple fractions, so that sums which are equal stay equal."""
+    fractions = [Fraction(ratio).limit_denominator(_MOST_DENOMINATOR) for ratio in ratios]
+    if not all(map(partial(math.isclose, rel_tol=CANCELLED), ratios, fractions)):
+        return ratios
+    multiple = math.lcm(*(fraction.denominator for fraction in fractions))
+    return [float(f * multiple) for f in fractions] if multiple <= _MOST_DENOMINATOR else ratios
 
 
 def _eliminated(algebra: Algebra, terms: list[Term]) -> list[Term]:
