@@ -109,7 +109,7 @@ def _with_every_mode(integrand: Integrand, fit: Belief, count: int) -> Belief:
                 belief = _reweighted(wider, z, state, log_weight)
         if missed <= _NEGLIGIBLE and finder.thorough:
             return belief
-    if not finder.rugged or (missed < _TOLERABLE and finder.found_the_top_again):
+    if missed < _TOLERABLE and (not finder.rugged or finder.found_the_top_again):
         return belief
     prior = _about_the_prior(experiment.model)
     if not experiment.setup.slow:
