@@ -6,7 +6,7 @@ from scipy import stats
 from support import assert_holds, experiment, line
 
 import boed
-from boed.evidence.posterior import effective_size
+from boed.evidence.refitting import effective_size
 from boed.sampling import Seed
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")

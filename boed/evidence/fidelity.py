@@ -28,7 +28,7 @@ from boed.evidence.clouds import (
 from boed.evidence.draws import Draws
 from boed.evidence.experiment import Experiment, log_density
 from boed.evidence.meter import Meter
-from boed.evidence.posterior import effective_size
+from boed.evidence.refitting import effective_size
 from boed.model.empirical import KEY, Rows, rows_behind
 from boed.model.empirical.columns import normal_scores
 from boed.model.graph import FUTURE, Scope
