@@ -12,6 +12,7 @@ _REACH = 9.0  # the furthest normal score, which data may pull the posterior tow
 _NEGLIGIBLE = np.log(1e-7)  # of the highest density; the mass left out is about 1e-8
 _FINEST_SCAN = 20_000  # panels, where they are cheap: enough to see each mode of a periodic model
 _MOST_COUNTS = 1500
+_MOST_NODES = 8e6  # more could not be summed within the oracle's work, and may not fit in memory
 _BISECTIONS = 12
 _GAUSS = 0.5 + np.array([-0.5, 0.5]) / np.sqrt(3)
 
@@ -182,6 +183,8 @@ class Posterior:
 
     def _branch(self, start, panels, along, solve):
         other = "b" if along == "a" else "a"
+        if len(start.log_weights) * panels * len(_GAUSS) > _MOST_NODES:
+            raise Unresolved("too many nodes")
 
         def at(z):
             x = self.laws[along]({}).at_score(z)
