@@ -152,11 +152,16 @@ def outcomes(tmp_path_factory):
     return dict(zip(commands, json.loads(done.stdout), strict=True))
 
 
+def error_in(message):
+    """What follows "Error: ". On a slow machine, lines of progress come before it."""
+    return message.partition("Error: ")[2]
+
+
 @pytest.mark.parametrize("name", PAST)
 def test_a_scenario_past_a_limit_is_refused_by_file_key_and_cause(outcomes, name):
     (status, message), (_, key, cause) = outcomes[name], PAST[name]
     assert status == 2, message
-    assert message.startswith(f"Error: {name}.toml: {key}: ")
+    assert error_in(message).startswith(f"{name}.toml: {key}: "), message
     assert cause in message
 
 
@@ -164,7 +169,7 @@ def test_a_scenario_past_a_limit_is_refused_by_file_key_and_cause(outcomes, name
 def test_a_file_past_a_limit_is_refused(outcomes, name):
     status, message = outcomes[name]
     assert status == 2, message
-    assert message.startswith(f"Error: {FILES[name][1]}")
+    assert error_in(message).startswith(FILES[name][1]), message
 
 
 @pytest.mark.parametrize("name", WITHIN)
