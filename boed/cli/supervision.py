@@ -47,22 +47,19 @@ def supervise(arguments: list[str]) -> int | None:
             Path(path).unlink()
     if left[:1].isdigit():
         status = int(left[:1])
-    elif b"Timeout" in left:
-        status = 1
-        print(
-            f"Error: the scenario's own Python code did not return within the time limit. {_KEPT}",
-            file=sys.stderr,
-        )
     else:
-        status, how = 1, signal.strsignal(-ending) if ending < 0 else f"exit status {ending}"
-        print(
-            f"Error: the process died ({how}), most likely in the scenario's own Python code."
-            f" {_KEPT}",
-            file=sys.stderr,
-        )
+        status = 1
+        print(f"Error: {_cause_of_death(left, ending)}. {_KEPT}", file=sys.stderr)
     if status or ending:
         child.end_descendants()
     return status
+
+
+def _cause_of_death(left: bytes, ending: int) -> str:
+    if b"Timeout" in left:
+        return "the scenario's own Python code did not return within the time limit"
+    how = signal.strsignal(-ending) if ending < 0 else f"exit status {ending}"
+    return f"the process died ({how}), most likely in the scenario's own Python code"
 
 
 class _Child:
